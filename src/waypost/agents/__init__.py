@@ -1,0 +1,1 @@
+"""Agents: the reason-and-act loop, tools and models."""

@@ -1,0 +1,1 @@
+"""The facade that wires definitions, stores, drivers and agents together."""

@@ -1,0 +1,1 @@
+"""Getting due runs to drivers."""

@@ -1,0 +1,1 @@
+"""Driving a run: the driver, leases, recorded calls and retries."""
