@@ -1,0 +1,261 @@
+"""A store in one SQLite file, which the processes of one machine can share.
+
+One thread writes and another reads. Each call into SQLite gives up the interpreter's lock and may wait
+milliseconds to get it back, so a whole batch of writes is one statement: an insert into the view `writes`,
+whose triggers do the work. That is also one transaction and one fsync, and no Python runs while it holds the
+file's lock, unless an append is refused.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from waypost.errors import InvalidInput, SetupError, StoreError, WaypostError
+from waypost.log.store import Listing, Query, Store
+from waypost.stores.listeners import Listeners
+from waypost.stores.sql import NO_LISTING, check_version, listing_indexes, select_listings
+from waypost.stores.thread import BatchThread
+
+_Row = tuple[Any, ...]
+
+_VERSION = 1
+_APPLICATION = int.from_bytes(b"Wayp")
+_LAST = 2**32 - 1
+
+# A commit's key is its log's id times 2**32, plus its position. So a log lies together in the file, and an
+# append changes one page and no index.
+_SCHEMA = f"""
+    CREATE TABLE logs (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, origin TEXT NOT NULL);
+    CREATE TABLE commits (key INTEGER PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE blobs (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+    CREATE TABLE listings (
+        log INTEGER PRIMARY KEY, run TEXT NOT NULL, origin TEXT NOT NULL, position INTEGER NOT NULL,
+        workflow TEXT NOT NULL, status TEXT NOT NULL, created INTEGER NOT NULL, due INTEGER,
+        asks INTEGER NOT NULL, summary TEXT NOT NULL
+    );
+    {listing_indexes("listings")}
+    CREATE VIEW history AS SELECT name AS log, key & {_LAST} AS position, body
+        FROM logs JOIN commits ON key BETWEEN id << 32 AND (id << 32) + {_LAST};
+    PRAGMA application_id = {_APPLICATION};
+    PRAGMA user_version = {_VERSION}
+"""
+
+_THE_LOG = "FROM logs WHERE name = NEW.name AND origin = NEW.origin"
+_WRITES = f"""
+    CREATE TEMP VIEW writes (
+        ticket, action, name, origin, position, body,
+        run, listed_origin, listed_position, workflow, status, created, due, asks, summary
+    ) AS VALUES ({",".join("0" * 15)});
+
+    CREATE TEMP TRIGGER append INSTEAD OF INSERT ON writes WHEN NEW.action = 'append' BEGIN
+        INSERT OR IGNORE INTO logs (name, origin) SELECT NEW.name, NEW.origin WHERE NEW.position = 0;
+        INSERT OR IGNORE INTO commits SELECT (id << 32) + NEW.position, CAST(NEW.body AS TEXT) {_THE_LOG};
+        SELECT refuse(NEW.ticket) WHERE changes() = 0;
+        INSERT INTO listings
+            SELECT id, NEW.run, NEW.listed_origin, NEW.listed_position, NEW.workflow, NEW.status,
+                NEW.created, NEW.due, NEW.asks, CAST(NEW.summary AS TEXT)
+            {_THE_LOG} AND NEW.run IS NOT NULL AND changes() = 1
+            ON CONFLICT (log) DO UPDATE SET (position, status, due, asks, summary) =
+                (excluded.position, excluded.status, excluded.due, excluded.asks, excluded.summary);
+    END;
+
+    CREATE TEMP TRIGGER put INSTEAD OF INSERT ON writes WHEN NEW.action = 'put' BEGIN
+        INSERT INTO blobs VALUES (NEW.name, CAST(NEW.body AS TEXT))
+            ON CONFLICT (name) DO UPDATE SET body = excluded.body;
+    END;
+
+    CREATE TEMP TRIGGER remove INSTEAD OF INSERT ON writes WHEN NEW.action = 'delete'
+    AND NOT EXISTS (SELECT * FROM logs WHERE name = NEW.name AND origin != NEW.origin) BEGIN
+        DELETE FROM commits
+            WHERE key BETWEEN (SELECT id << 32 {_THE_LOG}) AND (SELECT (id << 32) + {_LAST} {_THE_LOG});
+        DELETE FROM listings WHERE log = (SELECT id {_THE_LOG});
+        DELETE FROM blobs WHERE name > NEW.name || '/' AND name < NEW.name || '0';
+        DELETE {_THE_LOG};
+    END;
+"""
+
+_READ = """
+    SELECT body FROM logs JOIN commits ON key BETWEEN (id << 32) + ?2 AND (id << 32) + ?3
+    WHERE name = ?1 ORDER BY key
+"""
+_CHANGED = """
+    SELECT known.key FROM json_each(?) AS known WHERE NOT EXISTS (
+        SELECT * FROM logs WHERE name = known.key AND origin = json_extract(known.value, '$[0]')
+        AND NOT EXISTS (SELECT * FROM commits WHERE key = (logs.id << 32) + json_extract(known.value, '$[1]'))
+    )
+"""
+
+
+class SQLiteStore(Store):
+    """Keeps everything in the file at `path`. A write waits `timeout` seconds for other processes' locks."""
+
+    def __init__(self, path: str | Path, *, timeout: float = 15) -> None:
+        reader, writer = _Connection(Path(path), timeout), _Connection(Path(path), timeout)
+        self._reader = BatchThread("waypost-sqlite-reader", reader.read, reader.close, most=1)
+        self._writer = BatchThread("waypost-sqlite-writer", writer.write, writer.close, most=256)
+        self._listeners = Listeners()
+
+    async def open(self) -> None:
+        await self._select("SELECT 1")
+
+    async def close(self) -> None:
+        await self._reader.stop()
+        await self._writer.stop()
+
+    async def append(
+        self, log: str, origin: str, position: int, body: bytes, listing: Listing | None = None
+    ) -> bool:
+        written: bool = await self._writer.submit(
+            ("append", log, origin, position, body, *(listing or NO_LISTING))
+        )
+        if written and listing:
+            self._listeners.wake(log)
+        return written
+
+    async def put(self, name: str, body: bytes) -> None:
+        await self._writer.submit(("put", name, None, None, body, *NO_LISTING))
+
+    async def delete(self, log: str, origin: str) -> None:
+        await self._writer.submit(("delete", log, origin, None, None, *NO_LISTING))
+
+    async def read(self, log: str, start: int = 0, limit: int | None = None) -> list[bytes]:
+        last = _LAST if limit is None else min(start + limit - 1, _LAST)
+        return [body for (body,) in await self._select(_READ, log, min(start, _LAST), last)]
+
+    async def get(self, name: str) -> bytes | None:
+        rows = await self._select("SELECT body FROM blobs WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    async def names(self, kind: str) -> list[str]:
+        sql = "SELECT name FROM logs WHERE name > ?1 || '/' AND name < ?1 || '0' ORDER BY name"
+        return [name.decode().partition("/")[2] for (name,) in await self._select(sql, kind)]
+
+    async def listed(self, query: Query) -> list[Listing]:
+        sql, values = select_listings(query, "listings", "?")
+        return [_listing(*row) for row in await self._select(sql, *values)]
+
+    async def changed(self, logs: Mapping[str, tuple[str, int]]) -> list[str]:
+        return [log.decode() for (log,) in await self._select(_CHANGED, json.dumps(dict(logs)))]
+
+    def listen(self, wake: Callable[[str], None]) -> Callable[[], None]:
+        """Only this object's appends are heard: SQLite tells nobody of another connection's."""
+        return self._listeners.add(wake)
+
+    def _select(self, sql: str, *values: object) -> Any:
+        return self._reader.submit((sql, values))
+
+
+def _listing(*row: Any) -> Listing:
+    run, origin, position, workflow, status, created, due, asks, summary = row
+    return Listing(
+        run.decode(),
+        origin.decode(),
+        position,
+        workflow.decode(),
+        status.decode(),
+        created,
+        due,
+        bool(asks),
+        summary,
+    )
+
+
+class _Connection:
+    """One thread's way into the file. It connects on first use, and again after being closed."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path, self._timeout = path, timeout
+        self._db: sqlite3.Connection | None = None
+        self._refused: set[int] = set()
+
+    def read(self, queries: list[tuple[str, Sequence[Any]]]) -> list[list[_Row]]:
+        return [self._execute(sql, values) for sql, values in queries]
+
+    def write(self, rows: list[_Row]) -> list[bool]:
+        self._refused.clear()
+        marks = ",".join([f"(?{',?' * len(rows[0])})"] * len(rows))
+        values: list[Any] = []
+        for ticket, row in enumerate(rows):
+            values += ticket, *row
+        self._execute(f"INSERT INTO writes VALUES {marks}", values)
+        return [ticket not in self._refused for ticket in range(len(rows))]
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def _execute(self, sql: str, values: Sequence[Any]) -> list[_Row]:
+        # SQLite's own waiting backs off until busier processes starve this one, and does not cover the switch
+        # to WAL. So it waits only briefly, and we try again.
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                self._db = self._db or self._connect()
+                return self._db.execute(sql, values).fetchall()
+            except (sqlite3.Error, OSError, OverflowError) as error:
+                if _code(error) not in _BUSY or time.monotonic() > deadline:
+                    raise self._explain(error) from error
+                time.sleep(0.001)
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as on_failure:
+            db = sqlite3.connect(self._path, timeout=0.01, isolation_level=None, cached_statements=300)
+            on_failure.callback(db.close)
+            db.text_factory = bytes
+            db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")
+            if self._is_new(db):
+                self._create(db)
+            db.create_function("refuse", 1, self._refused.add)
+            db.executescript(f"PRAGMA journal_size_limit = {2**24}; {_WRITES}")
+            on_failure.pop_all()
+        return db
+
+    def _is_new(self, db: sqlite3.Connection) -> bool:
+        application, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if application != _APPLICATION and (application or tables):
+            raise SetupError(
+                f"{self._path} is another program's SQLite database. Give Waypost a file of its own.",
+                code="unusable_store",
+            )
+        check_version(version, _VERSION, str(self._path))
+        return not tables
+
+    def _create(self, db: sqlite3.Connection) -> None:
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
+        db.execute("BEGIN IMMEDIATE")
+        if self._is_new(db):
+            for statement in _SCHEMA.split(";"):
+                db.execute(statement)
+        db.execute("COMMIT")
+
+    def _explain(self, error: Exception) -> WaypostError:
+        if isinstance(error, OverflowError):
+            return InvalidInput("A number or a value is too large for SQLite.", code="too_large")
+        if _code(error) in _BUSY:
+            return StoreError(
+                f"Another process has kept {self._path} locked for {self._timeout:g} s. "
+                "If one is suspended, resume it or end it."
+            )
+        if _code(error) in _UNUSABLE or (isinstance(error, OSError) and self._db is None):
+            return SetupError(
+                f"{self._path} cannot be used as a SQLite store: {error}. "
+                "Name a Waypost database, or a new file in a folder that you can write.",
+                code="unusable_store",
+            )
+        return StoreError(f"SQLite failed on {self._path}: {error}.")
+
+
+_BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
+_UNUSABLE = {sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY}
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
