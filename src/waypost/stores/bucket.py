@@ -1,0 +1,44 @@
+"""What an object store is built on: a flat map from keys to bytes, with no transactions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_AT_ONCE = 32
+
+
+class Bucket(Protocol):
+    """Keys are ASCII segments joined by `/`. A write is atomic, and durable and visible once it returns.
+
+    Methods raise `StoreError` or `SetupError`.
+    """
+
+    async def create(self, key: str, body: bytes) -> bool:
+        """Write only if the key is absent. False may also answer the caller's own retried write."""
+
+    async def put(self, key: str, body: bytes) -> None:
+        """Write, replacing what is there."""
+
+    async def get(self, key: str, first: int | None = None) -> bytes | None:
+        """The body, or its `first` bytes; None if the key is absent."""
+
+    async def keys(self, folder: str, after: str = "", limit: int | None = None) -> list[str]:
+        """The keys at any depth under `folder/` that are greater than the key `after`, ascending."""
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        """Remove those of the keys that exist, in any order."""
+
+
+async def each(call: Callable[[_Item], Awaitable[_Result]], items: Sequence[_Item]) -> list[_Result]:
+    """Call for every item, a bounded number at once. No call is still running when one's error is raised."""
+    results: list[_Result] = []
+    for start in range(0, len(items), _AT_ONCE):
+        calls = map(call, items[start : start + _AT_ONCE])
+        for result in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+            results.append(result)
+    return results

@@ -1,0 +1,176 @@
+"""A store in a folder of JSON files, which any number of processes may share."""
+
+import asyncio
+import errno
+import hashlib
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from waypost.errors import SetupError, StoreError
+from waypost.log.store import Store
+from waypost.stores.objects import ObjectStore
+
+_Result = TypeVar("_Result")
+
+_UNPORTABLE = re.compile(r"[A-Z]|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
+_LASTING = {
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EEXIST,
+    errno.ENOTSUP,
+    errno.ENAMETOOLONG,
+}
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def folder_store(path: str | os.PathLike[str]) -> Store:
+    """A store in `path`, which is created when the store is opened."""
+    return _FolderStore(_Folder(Path(path).expanduser().absolute()))
+
+
+class _FolderStore(ObjectStore):
+    def __init__(self, folder: "_Folder") -> None:
+        super().__init__(folder, read_cost=2048)
+        self._folder = folder
+
+    async def open(self) -> None:
+        if not self._checked:
+            await self._folder.prepare()
+        await super().open()
+
+
+class _Folder:
+    """A bucket whose keys are paths. A file is written and synced under a temporary name, then linked."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def prepare(self) -> None:
+        await self._run(self._prepare)
+
+    async def create(self, key: str, body: bytes) -> bool:
+        return await self._run(self._write, key, body, os.link)
+
+    async def put(self, key: str, body: bytes) -> None:
+        await self._run(self._write, key, body, os.replace)
+
+    async def get(self, key: str, first: int | None = None) -> bytes | None:
+        return await self._run(self._read, key, first)
+
+    async def keys(self, folder: str, after: str = "", limit: int | None = None) -> list[str]:
+        return sorted(key for key in await self._run(self._walk, folder) if key > after)[:limit]
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        await self._run(self._remove, keys)
+
+    async def _run(self, call: Callable[..., _Result], *args: Any) -> _Result:
+        try:
+            return await asyncio.to_thread(call, *args)
+        except OSError as error:
+            message = f"Cannot use the store folder {self._root}: {error.strerror}."
+            if error.errno in _LASTING:
+                advice = "Choose a folder that you can write to, on a file system with hard links."
+                raise SetupError(f"{message} {advice}") from None
+            raise StoreError(message) from None
+
+    def _path(self, key: str) -> Path:
+        return self._root.joinpath(*map(_file_name, key.split("/")))
+
+    def _prepare(self) -> None:
+        _make_folder(self._root)
+        for path in self._root.glob(".waypost-*.tmp"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+
+    def _read(self, key: str, first: int | None) -> bytes | None:
+        try:
+            with self._path(key).open("rb") as file:
+                return file.read(first)
+        except FileNotFoundError:
+            return None
+
+    def _write(self, key: str, body: bytes, place: Callable[[Path, Path], None]) -> bool:
+        # In the root, so that what a crash leaves behind is easy to find and keeps no folder alive.
+        temporary = self._root / f".waypost-{secrets.token_hex(12)}.tmp"
+        try:
+            with temporary.open("xb") as file:
+                file.write(body)
+                file.flush()
+                os.fsync(file.fileno())
+            return _place(temporary, self._path(key), place)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def _walk(self, folder: str) -> list[str]:
+        keys = []
+        with suppress(FileNotFoundError), os.scandir(self._path(folder)) as entries:
+            for entry in entries:
+                key = f"{folder}/{entry.name.rpartition('~')[2]}"
+                if entry.is_dir():
+                    keys += self._walk(key)
+                elif entry.name.endswith(".json") and not entry.name.startswith("."):
+                    keys.append(key)
+        return keys
+
+    def _remove(self, keys: Sequence[str]) -> None:
+        paths = [self._path(key) for key in keys]
+        for path in paths:
+            path.unlink(missing_ok=True)
+        for folder in {path.parent for path in paths}:
+            _sync(folder)
+            with suppress(OSError):  # The first folder that is not empty ends the climb.
+                while folder != self._root:
+                    folder.rmdir()
+                    folder = folder.parent
+
+
+def _file_name(segment: str) -> str:
+    """macOS and Windows ignore letter case, and Windows reserves names; such a name gets a hash before it."""
+    if _UNPORTABLE.search(segment):
+        return f"{hashlib.sha256(segment.encode()).hexdigest()[:12]}~{segment}"
+    return segment
+
+
+def _place(temporary: Path, path: Path, place: Callable[[Path, Path], None]) -> bool:
+    for _ in range(100):
+        try:
+            place(temporary, path)
+            placed = True
+        except FileExistsError:
+            placed = False
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):  # A delete may remove an empty folder at any moment.
+                _make_folder(path.parent)
+            continue
+        _sync(path.parent)
+        return placed
+    raise OSError(errno.ENOENT, f"{path.parent} keeps disappearing")
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir() and folder != folder.parent:
+        _make_folder(folder.parent)
+        with suppress(FileExistsError):
+            folder.mkdir()
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    """Make a folder's entries durable. Windows cannot open a folder for this."""
+    if os.name != "nt":
+        with suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

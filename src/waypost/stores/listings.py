@@ -1,0 +1,182 @@
+"""The listing of runs, kept beside their logs on a bucket that has no transactions.
+
+    listings/RUN.d/ORIGIN/POSITION.json          a record: the listing of a commit that has landed
+    listings/RUN.d/ORIGIN/POSITION-DIGEST.json   a marker: the listing of one that is about to, due at once
+    index/VIEW/RANK!RUN!ORIGIN!NAME!WORKFLOW.json   a pointer to either, whose key sorts as the view does
+
+A change is announced by a marker, committed, recorded, and published: its pointers are written, then the
+older records removed, and the markers last. So whenever a crash leaves a listing wrong, it leaves the run
+due. A pointer counts only while its target exists, so a slow writer cannot bring an old listing back.
+"""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from waypost.log.store import Listing, Query
+from waypost.stores.bucket import Bucket, each
+from waypost.values import decode, encode
+
+_KEYS_AT_ONCE = 1000
+_CACHED = 10_000
+_CACHE_SECONDS = 30
+"""Targets never change, but a cached one hides that its pointer has outlived it."""
+
+
+class _Pointer(NamedTuple):
+    key: str
+    rank: str
+    run: str
+    origin: str
+    name: str
+    workflow: str
+
+
+class Listings:
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self._due: dict[str, Listing] = {}
+        self._due_since = 0.0
+
+    async def announce(self, listing: Listing, commit: bytes) -> None:
+        """Make the run due, ahead of a commit."""
+        key, marker = _marker(listing, commit)
+        await self._bucket.put(key, _encode(marker))
+        await self._point(key, marker)
+
+    async def withdraw(self, listing: Listing, commit: bytes) -> None:
+        """Take back the announcement of a commit that lost its position."""
+        await self.remove(dict([_marker(listing, commit)]))
+
+    async def record(self, listing: Listing) -> None:
+        await self._bucket.create(_record_key(listing), _encode(listing))
+
+    async def publish(self, listing: Listing) -> None:
+        """Make a recorded listing the run's only one, unless a later one has been recorded."""
+        key = _record_key(listing)
+        known = await self.of(listing.run, listing.origin)
+        settled = {other: known[other] for other in known if known[other].position <= listing.position}
+        if key in settled and key == max(other for other in known if not _is_marker(other)):
+            await self._point(key, settled.pop(key))
+        await self.remove(settled)
+
+    async def of(self, run: str, origin: str) -> dict[str, Listing]:
+        """A run's records and markers, by key."""
+        keys = await self._bucket.keys(_folder(run, origin))
+        bodies = await each(self._bucket.get, keys)
+        return {key: _decode(body) for key, body in zip(keys, bodies, strict=True) if body is not None}
+
+    async def remove(self, targets: Mapping[str, Listing]) -> None:
+        for markers in (False, True):
+            keys = [key for key in targets if _is_marker(key) == markers]
+            if keys:
+                await self._bucket.delete([found for key in keys for found in _pointers(key, targets[key])])
+                await self._bucket.delete(keys)
+
+    async def _point(self, key: str, listing: Listing) -> None:
+        await each(lambda pointer: self._bucket.put(pointer, b"{}"), _pointers(key, listing))
+
+    async def page(self, query: Query) -> list[Listing]:
+        due = query.due_by is not None
+        folder = _view(due=due, asks=query.asks, status=query.status)
+        # "," sorts after the "!" that ends a run's id, and before anything that could lengthen the id.
+        after = f"{folder}/{_rank(query.after[0], due)}!{query.after[1]}," if query.after else ""
+        found: dict[object, Listing] = {}
+        while len(found) < query.limit:
+            keys = await self._bucket.keys(folder, after, _KEYS_AT_ONCE)
+            pointers = [_Pointer(key, *_name(key).split("!")) for key in keys]
+            if query.due_by is not None:
+                pointers = [pointer for pointer in pointers if int(pointer.rank) <= query.due_by]
+            more = len(pointers) == _KEYS_AT_ONCE
+            await self._collect([p for p in pointers if query.workflow in (None, p.workflow)], query, found)
+            if not more:
+                break
+            after = keys[-1]
+        return list(found.values())
+
+    async def _collect(self, pointers: list[_Pointer], query: Query, found: dict[object, Listing]) -> None:
+        """Add to a page until it is full. Two pointers to one run count once, except among the due."""
+        due = query.due_by is not None
+        while pointers and (room := query.limit - len(found)):
+            batch, pointers = pointers[:room], pointers[room:]
+            listings = await each(self._follow_due if due else self._follow_or_find, batch)
+            for pointer, listing in zip(batch, listings, strict=True):
+                if listing and query.status in (None, listing.status) and (listing.asks or not query.asks):
+                    found[pointer.key if due else (listing.run, listing.origin)] = listing
+
+    async def _follow(self, pointer: _Pointer) -> Listing | None:
+        body = await self._bucket.get(f"{_folder(pointer.run, pointer.origin)}/{pointer.name}.json")
+        if body is None:
+            await self._bucket.delete([pointer.key])
+            return None
+        return _decode(body)
+
+    async def _follow_or_find(self, pointer: _Pointer) -> Listing | None:
+        """A run that changes while its page is being read must not drop out of it."""
+        if listing := await self._follow(pointer):
+            return listing
+        known = await self.of(pointer.run, pointer.origin)
+        return known.get(max((key for key in known if not _is_marker(key)), default=""))
+
+    async def _follow_due(self, pointer: _Pointer) -> Listing | None:
+        if len(self._due) >= _CACHED or time.monotonic() - self._due_since > _CACHE_SECONDS:
+            self._due, self._due_since = {}, time.monotonic()
+        if listing := self._due.get(pointer.key) or await self._follow(pointer):
+            self._due[pointer.key] = listing
+        return listing
+
+
+def _folder(run: str, origin: str) -> str:
+    return f"listings/{run}.d/{origin}"
+
+
+def _record_key(listing: Listing) -> str:
+    return f"{_folder(listing.run, listing.origin)}/{listing.position:010}.json"
+
+
+def _marker(listing: Listing, commit: bytes) -> tuple[str, Listing]:
+    """The digest keeps rivals for one position apart, so that the loser withdraws only its own marker."""
+    digest = hashlib.sha256(commit).hexdigest()[:12]
+    return f"{_record_key(listing).removesuffix('.json')}-{digest}.json", listing._replace(due=0)
+
+
+def _name(key: str) -> str:
+    return key.rpartition("/")[2].removesuffix(".json")
+
+
+def _is_marker(key: str) -> bool:
+    return "-" in _name(key)
+
+
+def _view(*, due: bool = False, asks: bool = False, status: str | None = None) -> str:
+    if due or asks:
+        return "index/due" if due else "index/asks"
+    # A filter is a user's text. One that is not a word is no status, and must not become a path.
+    if status is not None and not (status.isascii() and status.isalpha() and len(status) < 32):
+        status = "other"
+    return "index/all" if status is None else f"index/status-{status}"
+
+
+def _rank(microseconds: int, ascending: bool) -> str:
+    """Buckets list only upwards, so the newest run gets the lowest number."""
+    bounded = min(max(microseconds, 0), 2**63)
+    return f"{bounded if ascending else 2**63 - bounded:019}"
+
+
+def _pointers(key: str, listing: Listing) -> list[str]:
+    tail = f"{listing.run}!{listing.origin}!{_name(key)}!{listing.workflow}.json"
+    views = [_view(), _view(status=listing.status), *([_view(asks=True)] if listing.asks else [])]
+    pointers = [] if _is_marker(key) else [f"{view}/{_rank(listing.created, False)}!{tail}" for view in views]
+    if listing.due is not None:
+        pointers.append(f"{_view(due=True)}/{_rank(listing.due, True)}!{tail}")
+    return pointers
+
+
+def _encode(listing: Listing) -> bytes:
+    return encode(listing._asdict() | {"summary": listing.summary.decode("utf-8", "surrogateescape")})
+
+
+def _decode(body: bytes) -> Listing:
+    fields = decode(body)
+    return Listing(**fields | {"summary": fields["summary"].encode("utf-8", "surrogateescape")})

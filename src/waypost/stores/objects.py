@@ -1,0 +1,194 @@
+"""The store protocol on a bucket.
+
+    heads/KIND/ID.json                    the log's origin, and commit 0; the log exists while this does
+    logs/KIND/ID.d/ORIGIN/POSITION.json   later commits, out of reach of a writer with another origin
+    blobs/KIND/ID.json, blobs/KIND/ID.d/PART.json
+
+The `.d` keeps an id such as `a.json` apart from the id `a`, and keeps a dot from ending a segment, which
+Azure and Windows do not preserve.
+"""
+
+import re
+from collections.abc import Mapping
+
+from waypost.errors import SetupError, StoreError
+from waypost.log.store import Listing, Query, Store
+from waypost.stores.bucket import Bucket, each
+from waypost.stores.listings import Listings
+
+_LAYOUT_KEY = "waypost.json"
+_LAYOUT = b'{"format":1}'
+_HEAD = re.compile(rb'\{"origin":"([^"]*)","commit":')
+_HEAD_BYTES = 256
+"""Enough of a head to hold its origin. The rest can be as large as a run's input."""
+
+
+class ObjectStore(Store):
+    def __init__(self, bucket: Bucket, *, read_cost: int = 32768) -> None:
+        self.read_cost = read_cost
+        self._bucket = bucket
+        self._listings = Listings(bucket)
+        self._checked = False
+
+    async def open(self) -> None:
+        if self._checked:
+            return
+        layout = await self._bucket.get(_LAYOUT_KEY)
+        if layout is not None and layout.strip() != _LAYOUT:
+            raise SetupError(
+                f"The store's {_LAYOUT_KEY} holds {layout[:40]!r}, and this Waypost reads only format 1. "
+                "Upgrade Waypost, or choose another store.",
+                code="newer_format",
+            )
+        if await self._bucket.create(_LAYOUT_KEY, _LAYOUT) and await self._bucket.create(
+            _LAYOUT_KEY, _LAYOUT
+        ):
+            raise SetupError(
+                "The store's server ignores conditional writes (If-None-Match), so two processes could "
+                "overwrite each other's commits. Upgrade the server, or choose another store.",
+                code="unsafe_store",
+            )
+        self._checked = True
+
+    async def close(self) -> None:
+        self._checked = False
+
+    async def append(
+        self, log: str, origin: str, position: int, body: bytes, listing: Listing | None = None
+    ) -> bool:
+        key = _commit_key(log, origin, position)
+        content = body if position else b'{"origin":"%b","commit":%b}' % (origin.encode(), body)
+        if listing is None:
+            written = await self._bucket.create(key, content)
+            return written and (position == 0 or await self._confirm(log, origin, position))
+        await self._listings.announce(listing, content)
+        written, found = await self._create(key, content)
+        if found == content:
+            # Recorded before the head is checked, so that a delete either finds the record or is noticed.
+            await self._listings.record(listing)
+            if await self._confirm(log, origin, position):
+                await self._listings.publish(listing)
+                return written
+            await self._listings.remove(await self._listings.of(listing.run, origin))
+        elif found is not None:
+            await self._listings.withdraw(listing, content)
+        return False
+
+    async def _create(self, key: str, content: bytes) -> tuple[bool, bytes | None]:
+        """Whether this call is known to have written the key, and what the key now holds.
+
+        A caller who finds its own commit after a lost reply does not append again, so only this call can
+        finish the listing.
+        """
+        try:
+            if await self._bucket.create(key, content):
+                return True, content
+        except StoreError:
+            if await self._bucket.get(key) != content:
+                raise
+            return False, content
+        return False, await self._bucket.get(key)
+
+    async def _confirm(self, log: str, origin: str, position: int) -> bool:
+        """Whether the log still stands. If not, the commit just written is an orphan, and is removed."""
+        if await self._origin(log) == origin:
+            return True
+        if position:
+            await self._bucket.delete([_commit_key(log, origin, position)])
+        return False
+
+    async def _origin(self, log: str) -> str | None:
+        head = await self._bucket.get(_head_key(log), _HEAD_BYTES)
+        return None if head is None else _split_head(log, head)[0]
+
+    async def read(self, log: str, start: int = 0, limit: int | None = None) -> list[bytes]:
+        head = await self._bucket.get(_head_key(log), _HEAD_BYTES if start else None)
+        if head is None or limit == 0:
+            return []
+        origin, commit = _split_head(log, head)
+        key = _commit_key(log, origin, start)
+        first = await self._bucket.get(key) if start else commit
+        if first is None or limit == 1:
+            return [] if first is None else [first]
+        keys = await self._bucket.keys(_commits(log, origin), key if start else "", limit and limit - 1)
+        # Counted from the last key, since a list that races with appends may skip one.
+        end = int(keys[-1].rpartition("/")[2].removesuffix(".json")) + 1 if keys else start + 1
+        wanted = [_commit_key(log, origin, position) for position in range(start, end)[1:limit]]
+        rest = await each(self._bucket.get, wanted)
+        if await self._origin(log) != origin:
+            return []
+        if None in rest:
+            raise _damaged(wanted[rest.index(None)])
+        return [body for body in (first, *rest) if body is not None]
+
+    async def changed(self, logs: Mapping[str, tuple[str, int]]) -> list[str]:
+        async def differs(log: str) -> bool:
+            origin, length = logs[log]
+            grown = await self._bucket.get(_commit_key(log, origin, length)) is not None
+            return grown or await self._origin(log) != origin
+
+        return [log for log, moved in zip(logs, await each(differs, list(logs)), strict=True) if moved]
+
+    async def put(self, name: str, body: bytes) -> None:
+        await self._bucket.put(_blob_key(name), body)
+
+    async def get(self, name: str) -> bytes | None:
+        return await self._bucket.get(_blob_key(name))
+
+    async def names(self, kind: str) -> list[str]:
+        keys = await self._bucket.keys(f"heads/{kind}")
+        return sorted(key.rpartition("/")[2].removesuffix(".json") for key in keys)
+
+    async def listed(self, query: Query) -> list[Listing]:
+        return await self._listings.page(query)
+
+    async def delete(self, log: str, origin: str) -> None:
+        if await self._origin(log) == origin:
+            # If this process dies with the head gone, the marker brings a sweep to delete the rest.
+            if records := await self._records(log, origin):
+                last = max(records.values(), key=lambda listing: listing.position)
+                await self._listings.announce(last._replace(position=last.position + 1), b"delete")
+            await self._bucket.delete([_head_key(log)])
+        # Gathered before the head is read again: a log that is being created loses nothing it wrote since.
+        records = await self._records(log, origin)
+        commits, blobs = await each(self._bucket.keys, [_commits(log, origin), f"blobs/{log}.d"])
+        standing = await self._origin(log)
+        if standing != origin:
+            await self._bucket.delete(commits + blobs if standing is None else commits)
+            await self._listings.remove(records)
+
+    async def _records(self, log: str, origin: str) -> dict[str, Listing]:
+        kind, _, run = log.partition("/")
+        return await self._listings.of(run, origin) if kind == "runs" else {}
+
+
+def _head_key(log: str) -> str:
+    return f"heads/{log}.json"
+
+
+def _commits(log: str, origin: str) -> str:
+    return f"logs/{log}.d/{origin}"
+
+
+def _commit_key(log: str, origin: str, position: int) -> str:
+    return f"{_commits(log, origin)}/{position:010}.json" if position else _head_key(log)
+
+
+def _blob_key(name: str) -> str:
+    kind, _, rest = name.partition("/")
+    return f"blobs/{kind}/{rest.replace('/', '.d/')}.json"
+
+
+def _split_head(log: str, head: bytes) -> tuple[str, bytes]:
+    """The origin and commit 0, which is cut out rather than parsed so that its bytes stay as written."""
+    match = _HEAD.match(head)
+    if match is None:
+        raise _damaged(_head_key(log))
+    return match[1].decode(), head.rstrip()[match.end() : -1]
+
+
+def _damaged(key: str) -> SetupError:
+    return SetupError(
+        f"The store's {key} was changed or removed by another program. Restore it from a backup.",
+        code="damaged_store",
+    )
