@@ -1,0 +1,307 @@
+"""What cannot work, or would be ignored, in a workflow whose values could each be read."""
+
+from collections.abc import Collection, Iterator
+
+from waypost.definition import implied
+from waypost.definition.conditions import compile_regex, walk
+from waypost.definition.graph import END, START, Graph
+from waypost.definition.keys import RESERVED, check_keys
+from waypost.definition.providers import model_problems
+from waypost.definition.report import Place, Report
+from waypost.definition.schema import (
+    AgentSpec,
+    Approval,
+    Ask,
+    Block,
+    Budget,
+    Condition,
+    Conversation,
+    Definition,
+    Edge,
+    IterationOptions,
+    Node,
+    OnError,
+    ToolSpec,
+    file_key,
+)
+from waypost.definition.types import mismatch, schema_problem
+from waypost.errors import InvalidInput
+from waypost.values import as_text
+
+UNREADABLE = Edge(source=START, target=END)
+"""Stands in for an edge that has been reported already."""
+
+_ANY_NODE = {"metadata", "max_concurrent"}
+_WITH_VALUE = _ANY_NODE | {"output_key", "on_error", "recovery_only", "approval", "for_each"}
+_WITH_INPUT = _WITH_VALUE | {"input_template", "input_key", "timeout"}
+_OPTIONS = {
+    "agent": set(Node.model_fields),
+    "function": _WITH_INPUT | {"retry"},
+    "ask": _WITH_VALUE,
+    "wait": _ANY_NODE,
+    "workflow": _WITH_INPUT,
+}
+_OUTPUT_MODES = {
+    "structured_output_type": ("Structured",),
+    "union_type_names": ("Union",),
+    "structured_output_mode": ("Structured", "Union"),
+    "handoff_targets": ("Handoff",),
+}
+_OF_PRESENCE = ("FieldExists", "FieldNotExists", "FieldIsEmpty", "FieldIsNotEmpty")
+_EDGES_ONLY = ("Default", "Rejected", "LoopExhausted", "Upstream")
+_ROOT_SETTINGS = ("budget", "conversation", "enable_checkpointing", "enable_metrics", "streaming_mode")
+
+
+def check_block(block: Block, place: Place, report: Report) -> None:
+    """What can be told from one object of the file alone."""
+    for message in _problems(block):
+        report.problem(place, message)
+    for message in _warnings(block):
+        report.warn(place, message)
+
+
+def check_workflow(
+    definition: Definition, place: Place, report: Report, damaged: Collection[tuple[str | int, ...]]
+) -> None:
+    """How the parts fit. Where one could not be read (its trail is in `damaged`), nothing is assumed."""
+    nodes = definition.agents
+    if not nodes and (*place.trail, "agents") not in damaged:
+        report.problem(place.at("Agents"), "A workflow needs at least one node.")
+    for name, schema in definition.types.items():
+        if problem := schema_problem(schema):
+            report.problem(place.at("Types").at(name), problem)
+    spares = implied.fallbacks(definition)
+    unread = {name for name in nodes if (*place.trail, "agents", name) in damaged}
+    before = len(report.problems)
+    _check_edges(definition, spares, place, report)
+    all_edges_known = len(report.problems) == before and (*place.trail, "edges") not in damaged
+    _check_references(definition, spares, unread, place, report)
+    edges = [*definition.edges, *implied.implied_edges(definition)]
+    members = [name for name in nodes if name not in spares and name not in (START, END)]
+    known = {*members}
+    pairs = [(e.source, e.target) for e in edges if (e.source in known or e.source == START)]
+    graph = Graph(members, pairs)
+    if all_edges_known:
+        _check_outcomes(definition, graph, unread, place, report)
+    check_keys(definition, graph, unread, place, report, trust_edges=all_edges_known)
+    if place.trail:
+        for name in sorted(definition.settings.model_fields_set.intersection(_ROOT_SETTINGS)):
+            key = file_key(type(definition.settings), name)
+            report.warn(place.at("Settings").at(key), "In a child workflow this gives way to the root's.")
+
+
+def _changed(block: Block) -> list[str]:
+    """The fields that ask for something: exports of other tools write defaults out."""
+    fields = type(block).model_fields
+    changed = []
+    for name in sorted(block.model_fields_set):
+        value, default = getattr(block, name), fields[name].get_default(call_default_factory=True)
+        if value != default and not (isinstance(default, Block) and not _changed(value)):
+            changed.append(name)
+    return changed
+
+
+def _problems(block: Block) -> Iterator[str]:
+    match block:
+        case Node():
+            yield from _node_problems(block)
+        case Condition():
+            yield from _condition_problems(block)
+        case AgentSpec():
+            yield from model_problems(block)
+            seen: set[str] = set()
+            for tool in block.all_tools:
+                if tool.name in seen:
+                    yield f"The tool {tool.name!r} is listed twice."
+                seen.add(tool.name)
+        case ToolSpec():
+            if block.workflow and not block.description:
+                yield "A workflow offered as a tool needs a Description, for the model."
+            if block.workflow and block.at_most_once:
+                yield "AtMostOnce means nothing on a workflow, whose calls are each recorded. Set it on those."
+            if isinstance(block.requires_approval, Condition):
+                yield from outside_an_edge(block.requires_approval)
+        case Ask():
+            yield from _ask_problems(block)
+        case Approval():
+            yield from outside_an_edge(block.when)
+            if block.on_timeout == "Approve" and block.timeout is None:
+                yield "OnTimeout means nothing without a Timeout."
+        case OnError(mode="Fallback", fallback_agent=None):
+            yield "Mode Fallback needs a FallbackAgent."
+        case OnError() if block.mode != "Fallback":
+            for name in sorted(set(_changed(block)) - {"mode"}):
+                yield f"{file_key(OnError, name)} means nothing unless Mode is Fallback."
+        case Budget(max_model_calls=None, max_tokens=None, max_cost=None):
+            yield "A budget needs MaxModelCalls, MaxTokens or MaxCost."
+
+
+def _warnings(block: Block) -> Iterator[str]:
+    match block:
+        case Node() if block.input_key and block.input_template is not None:
+            yield "InputKey is not used, since InputTemplate wins."
+        case IterationOptions(use_change_aware_iteration=False):
+            for name in sorted(set(_changed(block)) - {"max_iterations"}):
+                yield f"{file_key(IterationOptions, name)} acts only with UseChangeAwareIteration."
+        case Conversation(mode="None"):
+            for name in _changed(block):
+                yield f"{file_key(Conversation, name)} keeps no transcript while Mode is None."
+
+
+def _node_problems(node: Node) -> Iterator[str]:
+    kinds = [kind for kind in _OPTIONS if getattr(node, kind) is not None]
+    if len(kinds) != 1:
+        found = " and ".join(kind.title() for kind in kinds) or "none"
+        yield (
+            "A node has exactly one of Agent, AgentFile, Function, Ask, Wait, Workflow and WorkflowFile; "
+            f"this has {found}."
+        )
+        return
+    (kind,) = kinds
+    for name in _changed(node):
+        if name != kind and name not in _OPTIONS[kind]:
+            hint = " A deadline goes inside Ask." if (kind, name) == ("ask", "timeout") else ""
+            yield f"{file_key(Node, name)} means nothing beside {kind.title()}.{hint}"
+        elif node.output_mode not in (modes := _OUTPUT_MODES.get(name, (node.output_mode,))):
+            yield f"{file_key(Node, name)} means nothing unless OutputMode is {' or '.join(modes)}."
+    if node.output_mode == "Union" and not node.union_type_names:
+        yield "OutputMode Union needs UnionTypeNames."
+    if node.for_each and node.input_key:
+        yield "InputKey means nothing beside ForEach, whose item is the input. Use InputTemplate."
+    if node.for_each and node.output_mode == "Handoff":
+        yield "A ForEach node cannot hand off: its items could choose different targets."
+    if node.approval and node.approval.max_revisions and kind != "agent":
+        yield "Approval.MaxRevisions needs an agent, to send the comment to."
+
+
+def _ask_problems(ask: Ask) -> Iterator[str]:
+    if not (ask.prompt or "").strip() and ask.signal is None:
+        yield "Ask needs a Prompt, or a Signal."
+    if ask.default is not None and ask.timeout is None:
+        yield "Default means nothing without a Timeout."
+    if ask.answer_schema is not None:
+        if problem := schema_problem(ask.answer_schema):
+            yield f"Schema: {problem}"
+        elif ask.default is not None and (problem := mismatch(ask.default, ask.answer_schema)):
+            yield f"Default does not fit Schema: {problem}."
+
+
+def _condition_problems(condition: Condition) -> Iterator[str]:
+    kind = condition.type
+    needs = {"name"} if kind == "Predicate" else set()
+    if kind.startswith("Field"):
+        needs = {"field"} if kind in _OF_PRESENCE else {"field", "value"}
+    takes = {"type", *needs}
+    takes |= {"conditions"} if kind in ("And", "Or", "Not") else set()
+    takes |= {"regex_options"} if kind == "FieldMatchesRegex" or condition.regex_options == "None" else set()
+    given = set(_changed(condition))
+    for name in sorted(needs - given):
+        yield f"{kind} needs a {file_key(Condition, name)}."
+    for name in sorted(given - takes):
+        hint = "" if "type" in condition.model_fields_set else " Type is missing."
+        yield f"{file_key(Condition, name)} means nothing in a condition of type {kind}.{hint}"
+    if kind == "Not" and len(condition.conditions) != 1:
+        yield "Not takes exactly one condition. Put several inside And or Or."
+    if any(inner.type == "Default" for inner in condition.conditions):
+        yield "Default cannot stand inside And, Or or Not."
+    if kind == "FieldMatchesRegex" and condition.value is not None:
+        try:
+            compile_regex(as_text(condition.value), condition.regex_options)
+        except InvalidInput as error:
+            yield error.message
+
+
+def outside_an_edge(condition: Condition | None) -> Iterator[str]:
+    return (
+        f"{part.type} is only for edges." for part in walk(condition) if part.type.startswith(_EDGES_ONLY)
+    )
+
+
+def _check_edges(definition: Definition, spares: set[str], place: Place, report: Report) -> None:
+    nodes = definition.agents
+    for index, edge in enumerate(definition.edges):
+        here = place.at("Edges").at(index)
+        for key, name, terminal in (("From", edge.source, START), ("To", edge.target, END)):
+            if name in spares:
+                report.problem(here.at(key), f"{name!r} is a fallback node, so it cannot have edges.")
+            elif name != terminal and name not in nodes:
+                hint = report.suggest(name, [terminal]) or report.suggest(name, nodes)
+                report.problem(here.at(key), f"There is no node {name!r}.{hint}")
+        if edge.source == START and edge.when and edge.when.type != "Always":
+            report.problem(here.at("When"), "START has no outputs to test. Route from a first node instead.")
+
+
+def _check_references(
+    definition: Definition, spares: set[str], unread: set[str], place: Place, report: Report
+) -> None:
+    nodes = definition.agents
+    edges = implied.edges_by_source(definition.edges)
+    unused = spares - {node.on_error.fallback_agent for node in nodes.values()}
+    if nodes and len(spares) == len(nodes):
+        report.problem(place.at("Agents"), "Every node is a fallback, so nothing would run.")
+    for name, node in nodes.items():
+        here = place.at("Agents").at(name)
+        if not name.strip() or name in (START, END, *RESERVED) or any(mark in name for mark in "./{}"):
+            words = ", ".join((START, END, *RESERVED))
+            report.problem(here, f"A node's id cannot be blank, hold . / {{ or }}, or be one of {words}.")
+        if name in unused and not unread:
+            report.warn(
+                here, "It is RecoveryOnly, but no node has it as its FallbackAgent, so it never runs."
+            )
+        if node.output_mode == "Handoff" and name not in unread and name not in spares:
+            for problem in _handoff_problems(node, edges.get(name, []), nodes, spares, report):
+                report.problem(here.at("HandoffTargets"), problem)
+        if (spare := node.on_error.fallback_agent) is not None:
+            for problem in _fallback_problems(name, spare, nodes, report):
+                report.problem(here.at("OnError").at("FallbackAgent"), problem)
+    for name in definition.settings.iteration_options.always_dirty_nodes:
+        if name not in nodes:
+            here = place.at("Settings").at("IterationOptions").at("AlwaysDirtyNodes")
+            report.problem(here, f"There is no node {name!r}.{report.suggest(name, nodes)}")
+
+
+def _handoff_problems(
+    node: Node, edges: list[Edge], nodes: dict[str, Node], spares: set[str], report: Report
+) -> Iterator[str]:
+    tested = {name for edge in edges for name in implied.tested_targets(edge)}
+    if not node.handoff_targets and not tested:
+        yield "OutputMode Handoff needs HandoffTargets, or edges that test handoff_target."
+    for target in node.handoff_targets:
+        if target in spares:
+            yield f"{target!r} is a fallback node, so nothing can hand off to it."
+        elif target not in nodes and target not in tested:
+            yield f"There is no node {target!r}.{report.suggest(target, nodes)}"
+
+
+def _fallback_problems(name: str, spare: str, nodes: dict[str, Node], report: Report) -> Iterator[str]:
+    if spare not in nodes:
+        yield f"There is no node {spare!r}.{report.suggest(spare, nodes)}"
+    elif spare == name:
+        yield "A node cannot be its own fallback. Use Retry."
+    elif nodes[spare].wait is not None:
+        yield f"{spare!r} only waits, so it cannot answer in this node's place."
+    else:
+        for option in _changed(nodes[spare]):
+            shared = option in ("input_key", "input_template", "for_each", "approval", "handoff_targets")
+            if option == "on_error" or (
+                shared and getattr(nodes[spare], option) != getattr(nodes[name], option)
+            ):
+                key = file_key(Node, option)
+                yield f"{key} means nothing on {spare!r}: a fallback answers under this node's {key}."
+
+
+def _check_outcomes(
+    definition: Definition, graph: Graph, unread: set[str], place: Place, report: Report
+) -> None:
+    """Edges that wait for something that cannot happen."""
+    nodes = definition.agents
+    for index, edge in enumerate(definition.edges):
+        if edge.when is None or edge.source not in graph.nodes or edge.source in unread:
+            continue
+        node, here = nodes[edge.source], place.at("Edges").at(index).at("When")
+        kinds = {part.type for part in walk(edge.when)}
+        spare = nodes.get(node.on_error.fallback_agent or "", node)
+        if "Rejected" in kinds and not (node.approval or node.ask or spare.ask):
+            report.problem(here, f"Nobody can reject {edge.source!r}: it has no Approval, and is no Ask.")
+        if "LoopExhausted" in kinds and not graph.nodes[edge.source].loops:
+            report.problem(here, f"{edge.source!r} is in no loop, so LoopExhausted never holds.")

@@ -1,0 +1,136 @@
+"""Finds the keys that a workflow reads and that nothing upstream can produce.
+
+Sets of nodes are bit masks over the top level of the graph, where a loop is one unit whose members all see
+each other. So a lookup does not walk the graph.
+"""
+
+from collections.abc import Iterator
+
+from waypost.definition.conditions import walk
+from waypost.definition.graph import Graph
+from waypost.definition.implied import HANDOFF_FIELD, type_name
+from waypost.definition.report import Place, Report
+from waypost.definition.schema import Definition, Node, Schema
+from waypost.definition.templates import parts
+from waypost.definition.types import declared
+
+RESERVED = ("input", "shared", "context", "item", "index")
+_ANY = "{any}"
+"""Among a node's keys, says that it can produce others."""
+
+
+def check_keys(
+    definition: Definition, graph: Graph, unread: set[str], place: Place, report: Report, *, trust_edges: bool
+) -> None:
+    """Without `trust_edges`, some edge is broken, so any node may have been meant to be upstream."""
+    keys = _Keys(definition, graph, unread, report)
+    for name, unit in graph.nodes.items():
+        node, top = definition.agents[name], (*unit.loops, unit)[0]
+        own = 1 << top.rank
+        seen = top.upstream | (own if unit.loops else 0) if trust_edges else -1
+        for option, key in _reads(node):
+            per_item = option != "ForEach" and (node.for_each is not None or name in unread)
+            visible = seen | own if option == "Approval.Message" else seen
+            if problem := keys.problem(key, visible, per_item=per_item):
+                report.problem(place.at("Agents").at(name).at(option), problem)
+    if definition.output and (problem := keys.problem(definition.output, -1, per_item=False)):
+        report.problem(place.at("Output"), problem)
+    for index, edge in enumerate(definition.edges):
+        for test in walk(edge.when):
+            if test.field and edge.source in keys.of and not keys.has(edge.source, test.field):
+                hint = report.suggest(test.field, keys.of[edge.source])
+                message = f"{edge.source!r} never has the output {test.field!r}.{hint}"
+                report.warn(place.at("Edges").at(index).at("When"), message)
+
+
+class _Keys:
+    def __init__(self, definition: Definition, graph: Graph, unread: set[str], report: Report) -> None:
+        self.report = report
+        self.of: dict[str, set[str]] = {}
+        self.bit: dict[str, int] = {}
+        self.producers: dict[str, int] = {}
+        self.ids = {name.lower(): name for name in reversed(graph.nodes)}
+        for name, unit in graph.nodes.items():
+            keys = {_ANY} if name in unread else _outputs(definition.agents[name], definition)
+            self.of[name] = {key.lower() for key in keys}
+            self.bit[name] = 1 << (*unit.loops, unit)[0].rank
+            for key in self.of[name]:
+                self.producers[key] = self.producers.get(key, 0) | self.bit[name]
+
+    def has(self, node: str, key: str) -> bool:
+        return not self.of[node].isdisjoint(_readings(key))
+
+    def problem(self, key: str, visible: int, *, per_item: bool) -> str | None:
+        first, dot, rest = key.partition(".")
+        node = first if first in self.of else self.ids.get(first.lower())
+        word = first.lower()
+        if word in RESERVED and first not in self.of:
+            if word in ("item", "index") and not per_item:
+                return f"{key!r} has a value only for the items of a ForEach."
+            if word == "shared" and dot and rest.partition(".")[0].lower() != "input":
+                return f"{key!r} does not exist: shared holds only input."
+            return None
+        if node is not None and dot and self.bit[node] & visible and self.has(node, rest):
+            return None
+        # A node's id before the dot is exact, so a function's unknown keys do not excuse it.
+        readings = _readings(key)[1:] if node is not None and dot else _readings(key)
+        if any(self.producers.get(reading, 0) & visible for reading in readings):
+            return None
+        if node is None:
+            return f"Nothing upstream can produce {key!r}.{self.hint(first, bool(dot))}"
+        if not self.bit[node] & visible:
+            return f"Nothing upstream can produce {key!r}: no edge leads from {node!r} to here."
+        outputs = ", ".join(f"{node}.{name}" for name in sorted(self.of[node] - {_ANY})[:20]) or "no output"
+        return f"Nothing upstream can produce {key!r}: {node!r} has {outputs}."
+
+    def hint(self, word: str, dotted: bool) -> str:
+        if word.lower() in self.producers:
+            return " A node has that output, but no edge leads from it to here."
+        known = (self.of, self.producers, RESERVED) if dotted else (self.producers, RESERVED)
+        return next(filter(None, (self.report.suggest(word, names) for names in known)), "")
+
+
+def _readings(key: str) -> tuple[str, str, str]:
+    return _ANY, key.lower(), key.lower().partition(".")[0]
+
+
+def _reads(node: Node) -> Iterator[tuple[str, str]]:
+    if node.input_key and node.input_template is None:
+        yield "InputKey", node.input_key
+    if node.for_each:
+        yield "ForEach", node.for_each
+    templates = {
+        "InputTemplate": node.input_template,
+        "Ask.Prompt": node.ask.prompt if node.ask else None,
+        "Approval.Message": node.approval.message if node.approval else None,
+    }
+    for option, template in templates.items():
+        if template:
+            yield from ((option, key) for key in dict.fromkeys(parts(template)[1::2]))
+
+
+def _outputs(node: Node, definition: Definition) -> set[str]:
+    if node.wait is not None:
+        return set()
+    keys = {node.output_key, "comment"} if node.approval or node.ask else {node.output_key}
+    if node.for_each:
+        return keys | {"errors"}
+    spare = definition.agents.get(node.on_error.fallback_agent or "")
+    for source in (node, spare) if spare else (node,):
+        keys |= {source.output_key, *_beside_the_value(source, definition.types)}
+    return keys
+
+
+def _beside_the_value(node: Node, types: dict[str, Schema]) -> Iterator[str]:
+    schemas: list[Schema | None] = []
+    if node.agent is None:
+        schemas = [node.ask.answer_schema if node.ask else None]
+        yield from ("result", "comment") if node.ask else ("result",)
+    elif node.output_mode == "Handoff":
+        yield from (HANDOFF_FIELD, "response")
+    elif node.output_mode != "String":
+        names = node.union_type_names or [node.structured_output_type or ""]
+        schemas = [types.get(type_name(name, types)) for name in names]
+        yield from ("result", "matched_type") if node.output_mode == "Union" else ("result",)
+    for properties in map(declared, schemas):
+        yield from [_ANY] if properties is None else properties

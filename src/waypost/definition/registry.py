@@ -1,0 +1,183 @@
+"""The code that workflows may name. A file never imports anything: it can only reach what is here."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from waypost.definition.durations import parse_duration
+from waypost.definition.schema import AgentSpec, Condition
+from waypost.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from waypost.definition.builder import Agent
+    from waypost.definition.when import When
+
+T = TypeVar("T")
+Code = TypeVar("Code", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    function: Callable[..., Any]
+    description: str | None = None
+    requires_approval: bool | Condition = False
+    at_most_once: bool = False
+    audience: str | None = None
+    timeout: float | None = None
+
+
+class Registry:
+    """Tools, functions, predicates, types, agents and models, by name. Decorators change nothing."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self.predicates: dict[str, Callable[..., Any]] = {}
+        self.types: dict[str, Any] = {}
+        self.agents: dict[str, AgentSpec] = {}
+        self.models: dict[str, Any] = {}
+        self.request_hooks: list[Callable[..., Any]] = []
+        self.secrets: dict[str, str] = {}
+        """The literal API keys of `agents`, by the marker that stands for each."""
+
+    @overload
+    def tool(self, function: Code, /, **options: Any) -> Code: ...
+    @overload
+    def tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        requires_approval: "bool | When" = False,
+        at_most_once: bool = False,
+        audience: str | None = None,
+        timeout: float | str | timedelta | None = None,
+    ) -> Callable[[Code], Code]: ...
+    def tool(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        requires_approval: "bool | When" = False,
+        at_most_once: bool = False,
+        audience: str | None = None,
+        timeout: float | str | timedelta | None = None,
+        **unknown: Any,
+    ) -> Any:
+        """Register a function that agents may call. Its signature and docstring describe it to the model."""
+        if unknown:
+            raise InvalidInput(f"A tool has no option {next(iter(unknown))!r}.")
+        seconds = None if timeout is None else parse_duration(timeout)
+
+        def register(function: Any) -> Any:
+            key = _name(function, name)
+            gate = requires_approval
+            if not isinstance(gate, bool):
+                from waypost.definition.naming import Namer
+
+                gate = Namer(self, "tool").approval(gate, key)  # type: ignore[assignment]
+            self.tools[key] = Tool(key, function, description, gate, at_most_once, audience, seconds)  # type: ignore[arg-type]
+            return function
+
+        return register if function is None else register(function)
+
+    @overload
+    def function(self, function: Code, /, *, name: str | None = None) -> Code: ...
+    @overload
+    def function(self, *, name: str | None = None) -> Callable[[Code], Code]: ...
+    def function(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Register `def f(ctx)`, sync or async, for `Function` nodes."""
+        if function is None:
+            return lambda function: self.function(function, name=name)
+        self.functions[_name(function, name)] = function
+        return function
+
+    @overload
+    def predicate(self, function: Code, /, *, name: str | None = None) -> Code: ...
+    @overload
+    def predicate(self, *, name: str | None = None) -> Callable[[Code], Code]: ...
+    def predicate(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Register `def p(outputs) -> bool` for `Predicate` conditions."""
+        if function is None:
+            return lambda function: self.predicate(function, name=name)
+        if inspect.iscoroutinefunction(function):
+            raise InvalidInput(f"The predicate {_name(function, name)!r} is async. Use a plain function.")
+        self.predicates[_name(function, name)] = function
+        return function
+
+    @overload
+    def type(self, kind: T, /, *, name: str | None = None) -> T: ...
+    @overload
+    def type(self, *, name: str | None = None) -> Callable[[T], T]: ...
+    def type(self, kind: Any = None, /, *, name: str | None = None) -> Any:
+        """Register an output type: anything that pydantic can describe or, with a name, a JSON Schema."""
+        if kind is None:
+            return lambda kind: self.type(kind, name=name)
+        self.types[name if name and isinstance(kind, dict) else _name(kind, name)] = kind
+        return kind
+
+    def agent(self, name: str, agent: "Agent | dict[str, Any] | None" = None, /, **options: Any) -> None:
+        """Register a prebuilt agent: an `Agent`, the arguments of one, or an object as a file has it."""
+        from waypost.definition.naming import Agent, Namer
+
+        if agent is not None and options:
+            raise InvalidInput(f"Give the agent {name!r} as an object or as arguments, not both.")
+        self.agents[name] = Namer(self, "agent").prebuilt(Agent(**options) if agent is None else agent, name)
+
+    def model(self, name: str, model: T) -> T:
+        """Register any pydantic-ai model, for `Model: name` and as a run's default."""
+        self.models[name] = model
+        return model
+
+    def on_request(self, hook: Code) -> Code:
+        """Have `hook(request)` called, at least once, whenever a request opens."""
+        self.request_hooks.append(hook)
+        return hook
+
+    def merged(self, other: "Registry") -> "Registry":
+        """Both together. `other` wins a name, but no tool loses a guard that either side gave it."""
+        both = Registry()
+        for table in ("functions", "predicates", "types", "agents", "models", "secrets"):
+            setattr(both, table, getattr(self, table) | getattr(other, table))
+        for mine, theirs in ((self, other), (other, self)):
+            both.tools |= {name: _guarded(tool, theirs.tools.values()) for name, tool in mine.tools.items()}
+        new_hooks = [hook for hook in other.request_hooks if hook not in self.request_hooks]
+        both.request_hooks = self.request_hooks + new_hooks
+        return both
+
+
+def stricter(a: bool | Condition, b: bool | Condition) -> bool | Condition:
+    """An approval that is needed whenever either is."""
+    if a is True or b is True:
+        return True
+    if a is False or b is False or a == b:
+        return a or b
+    return Condition(type="Or", conditions=[a, b])
+
+
+def _guarded(tool: Tool, others: Iterable[Tool]) -> Tool:
+    for twin in others:
+        if twin.name == tool.name or twin.function == tool.function:
+            tool = replace(
+                tool,
+                description=tool.description or twin.description,
+                requires_approval=stricter(tool.requires_approval, twin.requires_approval),
+                at_most_once=tool.at_most_once or twin.at_most_once,
+                audience=tool.audience or twin.audience,
+                timeout=tool.timeout or twin.timeout,
+            )
+    return tool
+
+
+def _name(code: object, given: str | None) -> str:
+    if not callable(code):
+        raise InvalidInput(f'{code!r:.80} is not a function or a type. To choose a name, pass name="…".')
+    name = given or getattr(code, "__name__", "<lambda>")
+    if name == "<lambda>":
+        raise InvalidInput(f'{code!r:.80} has no name of its own. Pass name="…".')
+    return str(name)

@@ -1,0 +1,186 @@
+"""The document that a run keeps: its workflow with registered agents and types inlined, every default
+written out, and one spelling for everything. Only code is still looked up by name.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from waypost.definition import implied
+from waypost.definition.conditions import walk
+from waypost.definition.providers import with_one_spelling
+from waypost.definition.registry import Registry
+from waypost.definition.schema import AgentSpec, Condition, Definition, Edge, Node, Retry, Schema
+from waypost.errors import InvalidInput, SetupError, suggest
+from waypost.values import Object, normalise
+
+FORMAT = 1
+
+
+def document_of(definition: Definition, registry: Registry) -> Object:
+    resolver = _Resolver(registry)
+    resolved = resolver.workflow(definition, ())
+    if resolver.missing:
+        raise SetupError("\n".join(dict.fromkeys(resolver.missing)), code="not_registered")
+    body = resolved.model_dump(exclude_none=True)
+    return {"format": FORMAT, "definition": body, "warnings": resolver.warnings}
+
+
+def restore(document: Object) -> Definition:
+    """The definition in a document that `resolve` made."""
+    if document["format"] > FORMAT:
+        raise SetupError(
+            f"This run's workflow is stored in format {document['format']}, and this release reads up to "
+            f"format {FORMAT}. Upgrade Waypost.",
+            code="newer_format",
+        )
+    return Definition.model_validate(document["definition"])
+
+
+def schema_of(kind: Any) -> Schema:
+    """The JSON Schema of a Python type. An object is taken to be one already."""
+    try:
+        schema: Schema = normalise(kind if isinstance(kind, dict) else TypeAdapter(kind).json_schema())
+    except PydanticUserError as error:
+        raise InvalidInput(f"{kind!r} has no JSON Schema: {error.message.splitlines()[0]}") from None
+    return schema
+
+
+class _Resolver:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.missing: list[str] = []
+        self.warnings: list[Object] = []
+
+    def workflow(self, definition: Definition, within: tuple[str, ...]) -> Definition:
+        """`within` names the registered agents that offer this workflow as a tool."""
+        types = dict(definition.types)
+        edges = implied.edges_by_source(definition.edges)
+        spares = implied.fallbacks(definition)
+        for name, node in definition.agents.items():
+            if (spare := node.on_error.fallback_agent) is not None:  # Its outputs meet this node's edges.
+                edges.setdefault(spare, []).extend(edges.get(name, []))
+        nodes = {}
+        for name, node in definition.agents.items():
+            changes: Object = {"recovery_only": name in spares}
+            if node.ask is None and node.wait is None:
+                changes["timeout"] = node.timeout or definition.settings.default_timeout
+            if node.workflow:
+                changes["workflow"] = self.workflow(node.workflow, within)
+            if node.agent is not None:
+                changes |= self.agent_node(node, node.agent, edges.get(name, []), within)
+                changes |= self.output_types(name, node, edges.get(name, []), types)
+            nodes[name] = node.model_copy(update=changes)
+        settings = definition.settings
+        limit = settings.iteration_options.max_iterations or settings.max_iterations
+        return definition.model_copy(
+            update={
+                "agents": nodes,
+                "edges": [*definition.edges, *implied.implied_edges(definition)],
+                "settings": settings.model_copy(update={"max_iterations": limit}),
+                "types": types,
+            }
+        )
+
+    def agent_node(
+        self, node: Node, agent: AgentSpec | str, edges: list[Edge], within: tuple[str, ...]
+    ) -> Object:
+        appended = node.run_config and node.run_config.system_instructions
+        instructions = filter(None, (node.additional_instructions, appended.append if appended else None))
+        return {
+            "agent": self.agent(agent, within),
+            "additional_instructions": "\n\n".join(instructions) or None,
+            "run_config": None,
+            "handoff_targets": implied.handoff_targets(node, edges),
+            "retry": node.retry or Retry(),
+        }
+
+    def agent(self, agent: AgentSpec | str, within: tuple[str, ...]) -> AgentSpec | None:
+        if isinstance(agent, str):
+            known = self.registry.agents
+            if agent in within:
+                self.missing.append(f"The agent {agent!r} offers a workflow that contains that same agent.")
+                return None
+            if agent not in known:
+                self.missing.append(f"The agent {agent!r} is not registered.{self.hint(agent, known)}")
+                return None
+            agent, within = known[agent], (*within, agent)
+        tools = [
+            tool.model_copy(update={"workflow": self.workflow(tool.workflow, within)})
+            if tool.workflow
+            else tool
+            for tool in agent.all_tools
+        ]
+        return with_one_spelling(agent).model_copy(
+            update={"tools": tools, "toolkits": [], "tool_harnesses": []}
+        )
+
+    def output_types(self, name: str, node: Node, edges: list[Edge], types: dict[str, Schema]) -> Object:
+        if node.output_mode == "Union":
+            found = [self.find_type(written, types) for written in node.union_type_names]
+            self.missing += [
+                f"The type {kind!r} is neither in Types nor registered.{self.hint(kind, types)}"
+                for kind in found
+                if kind not in types
+            ]
+            return {"union_type_names": found}
+        if node.output_mode != "Structured":
+            return {}
+        kind = node.structured_output_type and self.find_type(node.structured_output_type, types)
+        if kind not in types:
+            lack = f"its type {kind!r} is neither in Types nor registered" if kind else "it names no type"
+            message = f"Node {name!r} is Structured, but {lack}: it asks for the fields that its edges test."
+            self.warnings.append({"code": "unknown_type", "message": message})
+            kind = f"{name}.output"
+            types[kind] = _tested_fields(node, edges)
+        return {"structured_output_type": kind}
+
+    def find_type(self, written: str, types: dict[str, Schema]) -> str:
+        """The type's plain name. A registered one is added to `types`."""
+        name = implied.type_name(written, types)
+        if (
+            name not in types
+            and (name := implied.type_name(written, self.registry.types)) in self.registry.types
+        ):
+            types[name] = schema_of(self.registry.types[name])
+        return name
+
+    def hint(self, name: str, known: Object) -> str:
+        return suggest(name, list(known)) if len(self.missing) < 20 else ""
+
+
+def _tested_fields(node: Node, edges: list[Edge]) -> Schema:
+    """An object with every field that the node's conditions look at."""
+    root: Schema = {"type": "object", "properties": {}}
+    for test in _tests(node, edges):
+        path = (test.field or "").split(".")
+        if path[0].lower() in (node.output_key.lower(), "result"):
+            path = path[1:]
+        parent = root
+        for step in path:
+            parent["type"] = "object"
+            if test.type not in _OF_PRESENCE and step not in parent.setdefault("required", []):
+                parent["required"].append(step)
+            parent = parent.setdefault("properties", {}).setdefault(step, {})
+        if path and "type" not in parent:
+            parent |= _shape(test)
+    return root
+
+
+_OF_PRESENCE = ("FieldExists", "FieldNotExists", "FieldIsEmpty", "FieldIsNotEmpty")
+
+
+def _tests(node: Node, edges: list[Edge]) -> Iterator[Condition]:
+    edges = [edge for edge in edges if all(part.type != "Rejected" for part in walk(edge.when))]
+    for condition in (*(edge.when for edge in edges), node.approval and node.approval.when):
+        yield from (part for part in walk(condition) if part.field)
+
+
+def _shape(test: Condition) -> Schema:
+    if test.type in ("FieldContainsAny", "FieldContainsAll"):
+        return {"type": "array", "items": {}}
+    if test.type == "FieldContains":
+        return {}
+    kind = {bool: "boolean", int: "number", float: "number", str: "string"}.get(type(test.value))
+    return {"type": kind} if kind else {}

@@ -1,0 +1,312 @@
+"""What a workflow is made of. These models are the one description of the file: reading, export and the
+file's JSON Schema all follow their fields.
+
+They hold a workflow as it was written and, after `resolve`, the same workflow with one spelling for
+everything.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AliasGenerator, BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic.alias_generators import to_pascal
+
+from waypost.values import Json, Object
+
+WITHHELD = "withheld:"
+
+DURATION = WithJsonSchema({"type": ["string", "number"], "examples": ["00:00:30", "PT30S", "30s", "2h", 30]})
+Duration = Annotated[float, DURATION]
+Timeout = Annotated[float, DURATION, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Name = Annotated[str, Field(pattern=r"\S")]
+Schema = dict[str, Any]
+
+ConditionType = Literal[
+    "Always", "Default", "FieldEquals", "FieldNotEquals", "FieldGreaterThan", "FieldGreaterThanOrEqual",
+    "FieldLessThan", "FieldLessThanOrEqual", "FieldExists", "FieldNotExists", "FieldIsEmpty",
+    "FieldIsNotEmpty", "FieldContains", "FieldStartsWith", "FieldEndsWith", "FieldMatchesRegex",
+    "FieldContainsAny", "FieldContainsAll", "And", "Or", "Not", "UpstreamOneSuccess",
+    "UpstreamAllDoneOneSuccess", "UpstreamAllDone", "Rejected", "LoopExhausted", "Predicate",
+]  # fmt: skip
+
+
+class Block(BaseModel):
+    """An object of the file. A field's `serialization_alias` is its key there."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        protected_namespaces=(),
+        alias_generator=AliasGenerator(serialization_alias=to_pascal),
+    )
+    lenient: ClassVar[bool] = False
+    """Whether an unknown key is dropped with a warning, rather than refused."""
+
+
+class Condition(Block):
+    """A test of a node's outputs, or of a tool's arguments."""
+
+    type: ConditionType = "Always"
+    field: Name | None = None
+    value: Json = None
+    conditions: list["Condition"] = Field(default_factory=list)
+    regex_options: str | None = None
+    name: Name | None = None
+
+
+class Edge(Block):
+    """Fires when its condition holds on the outputs of its source."""
+
+    source: str = Field(serialization_alias="From")
+    target: str = Field(serialization_alias="To")
+    when: Condition | None = None
+
+
+class ToolSpec(Block):
+    """A registered tool, an MCP server or one of its tools, `ask_human`, or a workflow offered as a tool."""
+
+    name: Name
+    description: str | None = None
+    requires_approval: bool | Condition = False
+    audience: Name | None = None
+    at_most_once: bool = False
+    timeout: Timeout | None = None
+    workflow: "Definition | None" = None
+    workflow_file: Name | None = None
+
+
+class ChatOptions(Block):
+    """How the model samples."""
+
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    max_tokens: Count | None = Field(default=None, serialization_alias="MaxOutputTokens")
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=0)] | None = None
+    seed: int | None = None
+    stop_sequences: list[str] | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    parallel_tool_calls: bool | None = None
+
+
+class ChatDefaults(ChatOptions):
+    """Chat options inside a provider block."""
+
+    lenient = True
+
+
+class Service(Block):
+    """Who serves the model, and where."""
+
+    lenient = True
+    key: Name | None = None
+    endpoint: Name | None = None
+    api_key: str | None = None
+
+
+class Provider(ChatOptions, Service):
+    """A model, as HPD-Agent names one."""
+
+    lenient = True
+    provider_key: Name | None = None
+    provider: Service | None = None
+    model_name: Name | None = None
+    chat_defaults: ChatDefaults | None = None
+
+
+class Clients(Block):
+    """Only the chat client is used."""
+
+    lenient = True
+    chat: Provider | None = None
+
+
+class AgentSpec(Block):
+    """A model, its instructions and its tools."""
+
+    lenient = True
+    name: str | None = None
+    system_instructions: str | None = None
+    max_agentic_iterations: Count = 10
+    tools: list[ToolSpec] = Field(default_factory=list)
+    toolkits: list[ToolSpec] = Field(default_factory=list)
+    tool_harnesses: list[ToolSpec] = Field(default_factory=list)
+    model: Name | None = None
+    endpoint: Name | None = None
+    api_key: str | None = None
+    chat_options: ChatOptions | None = Field(default=None, serialization_alias="ModelSettings")
+    provider: Provider | None = None
+    clients: Clients | None = None
+
+    @property
+    def model_settings(self) -> Object:
+        """The chat options, under pydantic-ai's names."""
+        return self.chat_options.model_dump(exclude_none=True) if self.chat_options else {}
+
+    @property
+    def all_tools(self) -> list[ToolSpec]:
+        return [*self.tools, *self.toolkits, *self.tool_harnesses]
+
+
+class Ask(Block):
+    """A question for a person, or a wait for a signal."""
+
+    prompt: str | None = None
+    answer_schema: Schema | None = Field(default=None, serialization_alias="Schema")
+    timeout: Timeout | None = None
+    default: Json = None
+    audience: Name | None = None
+    signal: Name | None = None
+
+
+class Retry(Block):
+    """How a failed call is repeated."""
+
+    max_attempts: Count = 3
+    initial_delay: Duration = 1.0
+    max_delay: Duration | None = None
+    only_transient: bool = True
+    strategy: Literal["Constant", "Linear", "Exponential", "JitteredExponential"] = "Exponential"
+
+
+class OnError(Block):
+    """What a node's failure does to the run."""
+
+    mode: Literal["Stop", "Skip", "SkipDependents", "Isolate", "Fallback"] = "Stop"
+    fallback_agent: str | None = None
+    exhaustion_mode: Literal["Stop", "Skip", "SkipDependents", "Isolate"] = "Stop"
+
+
+class Approval(Block):
+    """A person checks the node's result before its edges fire."""
+
+    message: str | None = None
+    when: Condition | None = None
+    audience: Name | None = None
+    timeout: Timeout | None = None
+    on_timeout: Literal["Reject", "Approve"] = "Reject"
+    max_revisions: Annotated[int, Field(ge=0)] = 0
+
+
+class Instructions(Block):
+    """`Append` is another spelling of a node's `AdditionalInstructions`."""
+
+    append: str | None = None
+
+
+class RunConfig(Block):
+    """HPD-Agent's options for one node."""
+
+    lenient = True
+    system_instructions: Instructions | None = None
+
+
+class Node(Block):
+    """One step: an agent, a function, a question, a timer or a child workflow."""
+
+    agent: AgentSpec | Name | None = None
+    agent_file: Name | None = None
+    function: Name | None = None
+    ask: Ask | None = None
+    wait: Duration | None = None
+    workflow: "Definition | None" = None
+    workflow_file: Name | None = None
+    input_template: str | None = None
+    input_key: Name | None = None
+    output_key: Name = "answer"
+    output_mode: Literal["String", "Structured", "Union", "Handoff"] = "String"
+    structured_output_type: Name | None = None
+    union_type_names: list[Name] = Field(default_factory=list)
+    structured_output_mode: Literal["Native", "Tool"] | None = None
+    handoff_targets: dict[str, str] = Field(default_factory=dict)
+    additional_instructions: str | None = None
+    run_config: RunConfig | None = None
+    timeout: Timeout | None = None
+    retry: Retry | None = None
+    on_error: OnError = OnError()
+    recovery_only: bool = False
+    approval: Approval | None = None
+    for_each: Name | None = None
+    max_concurrent: Count = 8
+    metadata: Json = Field(default_factory=dict)
+
+
+class IterationOptions(Block):
+    """When a loop stops, and what it skips."""
+
+    max_iterations: Count | None = None
+    use_change_aware_iteration: bool = False
+    enable_auto_convergence: bool = True
+    always_dirty_nodes: list[str] = Field(default_factory=list)
+    ignore_fields_for_change_detection: list[str] = Field(default_factory=list)
+
+
+class Budget(Block):
+    """What a run may spend on models."""
+
+    max_model_calls: Count | None = None
+    max_tokens: Count | None = None
+    max_cost: Annotated[float, Field(gt=0)] | None = None
+    on_limit: Literal["Ask", "Fail"] = "Ask"
+
+
+class Conversation(Block):
+    """Which transcripts agents read and extend."""
+
+    mode: Literal["None", "SharedWorkflowThread", "ThreadPerAgent", "ForkThreadPerAgent"] = "None"
+    session_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$")] | None = None
+    root_thread_id: Name | None = None
+    thread_prefix: str | None = None
+
+
+class Settings(Block):
+    """Options for the whole workflow."""
+
+    enable_checkpointing: bool = True
+    enable_metrics: bool = True
+    streaming_mode: Literal["PerNode", "PerLayer"] = "PerNode"
+    default_timeout: Timeout | None = None
+    max_concurrency: Count | None = None
+    max_iterations: Count = 25
+    iteration_options: IterationOptions = Field(default_factory=IterationOptions)
+    budget: Budget | None = None
+    conversation: Conversation = Conversation()
+
+
+class Definition(Block):
+    """A Waypost workflow."""
+
+    schema_url: str | None = Field(default=None, serialization_alias="$schema")
+    name: Name
+    description: str | None = None
+    version: Name = "1.0.0"
+    agents: dict[str, Node]
+    edges: list[Edge] = Field(default_factory=list)
+    settings: Settings = Field(default_factory=Settings)
+    types: dict[str, Schema] = Field(default_factory=dict)
+    output: Name | None = None
+
+
+for _block in (ToolSpec, AgentSpec, Node):
+    _block.model_rebuild()
+
+
+def file_key(block: type[Block], field: str) -> str:
+    """How the file spells a field."""
+    return block.model_fields[field].serialization_alias or field
+
+
+def withheld(api_key: str | None) -> bool:
+    """Whether this stands for a literal key, which only the process that loaded it holds."""
+    return api_key is not None and api_key.startswith(WITHHELD)
+
+
+def walk_definitions(definition: Definition) -> Iterator[Definition]:
+    """A definition, its children, and the workflows that it offers as tools, at every depth."""
+    yield definition
+    for node in definition.agents.values():
+        tools = node.agent.all_tools if isinstance(node.agent, AgentSpec) else []
+        for child in (node.workflow, *(tool.workflow for tool in tools)):
+            if child:
+                yield from walk_definitions(child)

@@ -1,0 +1,76 @@
+"""The JSON Schemas in a workflow. A `$ref` is followed only within its own schema, and never fetched."""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from waypost.definition.schema import Schema
+from waypost.values import Json
+
+
+def schema_problem(schema: Schema) -> str | None:
+    return _problem(json.dumps(schema))
+
+
+def mismatch(value: Json, schema: Schema) -> str | None:
+    """Why a value does not fit a valid schema."""
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    try:
+        error = best_match(_validator(schema)(schema, registry=Registry()).iter_errors(value))
+    except RecursionError:
+        return "the schema refers to itself without end"
+    return error.message[:300] if error else None
+
+
+def declared(schema: Schema | None) -> list[str] | None:
+    """The properties of what fits a schema, or None if they cannot be listed."""
+    if schema is None or schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        return None
+    if isinstance(properties := schema.get("properties"), dict):
+        return list(properties)
+    return [] if schema.get("type") in ("string", "number", "integer", "boolean", "array", "null") else None
+
+
+def _validator(schema: Schema) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
+@lru_cache(maxsize=256)
+def _problem(text: str) -> str | None:
+    from jsonschema import SchemaError
+    from referencing import Registry, Resource
+    from referencing.jsonschema import DRAFT202012
+
+    schema = json.loads(text)
+    if not isinstance(schema.get("$schema", ""), str):
+        return "This is not a valid JSON Schema: $schema must be text."
+    try:
+        _validator(schema).check_schema(schema)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        dangling = next(_dangling(root, Registry().resolver_with_root(root)), None)
+    except SchemaError as error:
+        return f"This is not a valid JSON Schema: at {error.json_path}, {error.message[:300]}."
+    except (ValueError, OverflowError, RecursionError) as error:
+        return f"This is not a valid JSON Schema: {error}."
+    if dangling is None:
+        return None
+    return f"The $ref {dangling[:200]!r} leads to no schema within this one. Nothing is ever fetched."
+
+
+def _dangling(resource: Any, resolver: Any) -> Iterator[str]:
+    from referencing.exceptions import Unresolvable
+
+    for key in ("$ref", "$dynamicRef"):
+        if isinstance(resource.contents, dict) and isinstance(ref := resource.contents.get(key), str):
+            try:
+                if not isinstance(resolver.lookup(ref).contents, (dict, bool)):
+                    yield ref
+            except (Unresolvable, TypeError):
+                yield ref
+    for inner in resource.subresources():
+        yield from _dangling(inner, resolver.in_subresource(inner))

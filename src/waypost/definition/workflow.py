@@ -1,0 +1,96 @@
+"""A workflow: an immutable definition, identified by the digest of its export."""
+
+import json
+import os
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from waypost.definition import syntax
+from waypost.definition.export import export, file_schema, mermaid
+from waypost.definition.reading import Reader
+from waypost.definition.registry import Registry
+from waypost.definition.resolving import document_of, restore
+from waypost.definition.schema import Definition
+from waypost.values import Object, encode
+
+if TYPE_CHECKING:
+    from waypost.definition.builder import Builder
+
+__all__ = ["Workflow", "file_schema", "posted", "resolve", "restore"]
+
+
+class Workflow:
+    """Get one from `load`, `from_dict` or `builder`. Each raises `DefinitionError` with all the problems."""
+
+    def __init__(self, definition: Definition, reader: Reader, code: Registry | None = None) -> None:
+        self.definition = definition
+        self.warnings = list(dict.fromkeys(reader.report.warnings))
+        self.secrets = reader.secrets
+        """Literal API keys, by the marker that stands for each in the definition."""
+        self.code = code or Registry()
+        """What was handed to the builder."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Workflow":
+        """Read a JSON or YAML file, and the files that it names."""
+        reader = Reader()
+        return cls(reader.load(Path(path)), reader)
+
+    @classmethod
+    def from_dict(cls, data: Object) -> "Workflow":
+        """Read what a file would hold. Files that it names are found from the current folder."""
+        reader = Reader()
+        return cls(reader.read(Definition, data), reader)
+
+    @staticmethod
+    def builder(name: str, *, version: str | None = None, description: str | None = None) -> "Builder":
+        """Start a workflow in Python."""
+        from waypost.definition.builder import Builder
+
+        return Builder(name, version=version, description=description)
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def version(self) -> str:
+        return self.definition.version
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the export, in hex. The order of nodes and edges counts; spelling does not."""
+        return sha256(encode(self.export())).hexdigest()
+
+    def export(self, case: str = "pascal") -> Object:
+        """The keys that were set, in `pascal`, `camel` or `snake` case, with files inlined."""
+        return export(self.definition, case)
+
+    def export_json(self, case: str = "pascal") -> str:
+        data = self.export(case)
+        text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+        # Indentation alone must not make an export too large to load.
+        return text if len(text.encode()) <= syntax.MAX_BYTES else encode(data).decode()
+
+    def export_yaml(self, case: str = "pascal") -> str:
+        return syntax.to_yaml(self.export(case))
+
+    def mermaid(self) -> str:
+        """The graph, as a Mermaid flowchart."""
+        return mermaid(self.definition)
+
+    def __repr__(self) -> str:
+        return f"<Workflow {self.name!r} {self.version}>"
+
+
+def posted(data: object) -> Workflow:
+    """A definition from over the network: it may name only what the host registered or configured."""
+    reader = Reader(posted=True)
+    return Workflow(reader.read(Definition, data), reader)
+
+
+def resolve(workflow: Workflow, registry: Registry) -> Object:
+    """The JSON document that a run keeps. `restore` reads it."""
+    return document_of(workflow.definition, registry.merged(workflow.code))
