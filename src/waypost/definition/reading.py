@@ -178,7 +178,7 @@ class Reader:
     def _choice(self, choices: tuple[str, ...], raw: object) -> str:
         if not isinstance(raw, str):
             raise InvalidInput(f"Expected one of {', '.join(choices)}; not {_describe(raw)}.")
-        if (choice := _spellings(choices).get(_fold(raw))) is None:
+        if (choice := _spellings(choices).get(fold(raw))) is None:
             hint = self.report.suggest(raw, choices) or f" Use one of {', '.join(choices)}."
             raise InvalidInput(f"{raw[:80]!r} is not known here.{hint}")
         return choice
@@ -208,7 +208,7 @@ class Reader:
         """Each field that is set, with its key as written."""
         given: dict[str, tuple[str, Any]] = {}
         for key, item in self._members(raw, place):
-            if (name := _fields(kind).get(_fold(key))) is None:
+            if (name := _fields(kind).get(fold(key))) is None:
                 hint = self.report.suggest(key, [file_key(kind, name) for name in kind.model_fields])
                 if kind.lenient:
                     self.report.warn(place, f"{key[:200]!r} is not used by Waypost, and was dropped.{hint}")
@@ -307,19 +307,19 @@ def _is_block(kind: object) -> bool:
     return type(kind) is type(Block)
 
 
-def _fold(word: str) -> str:
-    """HPD-Agent once called threads branches."""
+def fold(word: str) -> str:
+    """What all spellings of a key or a choice share. HPD-Agent once called threads branches."""
     return word.strip().lower().replace("_", "").replace("branch", "thread")
 
 
 @cache
 def _spellings(words: tuple[str, ...]) -> dict[str, str]:
-    return {_fold(word): word for word in words}
+    return {fold(word): word for word in words}
 
 
 @cache
 def _fields(kind: type[Block]) -> dict[str, str]:
-    return {_fold(file_key(kind, name)): name for name in kind.model_fields}
+    return {fold(file_key(kind, name)): name for name in kind.model_fields}
 
 
 @cache

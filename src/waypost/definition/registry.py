@@ -76,12 +76,12 @@ class Registry:
 
         def register(function: Any) -> Any:
             key = _name(function, name)
-            gate = requires_approval
+            gate: Any = requires_approval
             if not isinstance(gate, bool):
                 from waypost.definition.naming import Namer
 
-                gate = Namer(self, "tool").approval(gate, key)  # type: ignore[assignment]
-            self.tools[key] = Tool(key, function, description, gate, at_most_once, audience, seconds)  # type: ignore[arg-type]
+                gate = Namer(self, "tool").approval(gate, key)
+            self.tools[key] = Tool(key, function, description, gate, at_most_once, audience, seconds)
             return function
 
         return register if function is None else register(function)
