@@ -1,0 +1,68 @@
+"""The host's MCP servers. Each is started on first use, and again after it has died or hung."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from waypost.agents.mcp_file import Server, read_servers
+from waypost.agents.models import Offer
+from waypost.errors import SetupError, needs_extra, suggest
+from waypost.values import Json, Object
+
+if TYPE_CHECKING:
+    from waypost.agents.mcp_connection import Connection
+
+
+class McpServers:
+    """Every method may be called from any task at once, and cancelled."""
+
+    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any] | None) -> None:
+        self._servers = {} if config is None else read_servers(config)
+        self.names = list(self._servers)
+        self._offers: dict[str, list[Offer]] = {}
+        self._current: dict[str, Connection] = {}
+        self._open: set[Connection] = set()
+        self._locks = {name: asyncio.Lock() for name in self.names}
+        with needs_extra("mcp", "An MCP server"):
+            if self._servers and find_spec("mcp") is None:
+                raise ImportError("mcp")
+
+    async def tools(self, server: str) -> list[Offer]:
+        """The server's tools under their own names, or `TransientError` if it cannot be reached."""
+        if server not in self._offers:
+            self._offers[server] = (await self._connection(server)).offers
+        return self._offers[server]
+
+    async def call(self, server: str, tool: str, arguments: Object) -> Json:
+        """Send a call, once.
+
+        `TransientError` means that it was not sent. `CallError` has the code `tool_error` if the server said
+        that the call failed, and `tool_cut_off` if nobody knows what happened.
+        """
+        return await (await self._connection(server)).call(tool, arguments)
+
+    async def close(self) -> None:
+        for lock in self._locks.values():
+            async with lock:  # Whoever holds it may be about to start a server.
+                pass
+        connections, self._open, self._current = self._open, set(), {}
+        await asyncio.gather(*(connection.close() for connection in connections))
+
+    async def _connection(self, name: str) -> "Connection":
+        if name not in self._servers:
+            raise SetupError(f"There is no MCP server {name!r}.{suggest(name, self.names)}")
+        async with self._locks[name]:
+            connection = self._current.get(name)
+            if connection is None or not await connection.usable():
+                connection = self._current[name] = await self._start(self._servers[name])
+        await connection.ready()
+        return connection
+
+    async def _start(self, server: Server) -> "Connection":
+        module = await asyncio.to_thread(import_module, "waypost.agents.mcp_connection")  # A slow import.
+        connection: Connection = module.Connection(server)
+        self._open = {other for other in self._open if not other.ended} | {connection}
+        return connection
