@@ -6,6 +6,25 @@ from waypost.log.store import Listing, Query
 NO_LISTING = (None,) * len(Listing._fields)
 
 
+# Each shape of query has an index, with a condition that only that query states. `created <> -n` is always
+# true: it keeps the planner from filtering a wider index, which costs more with every run in the store.
+_INDEXES = {
+    "due": ("due, run", "due IS NOT NULL"),
+    "asks": ("created, run", "asks"),
+    "time": ("created, run", "created <> -1"),
+    "status": ("status, created, run", "created <> -2"),
+    "workflow": ("workflow, created, run", "created <> -3"),
+    "workflow_status": ("workflow, status, created, run", "created <> -4"),
+}
+
+
+def listing_indexes(table: str) -> str:
+    return "".join(
+        f"CREATE INDEX listings_by_{name} ON {table} ({columns}) WHERE {condition};\n"
+        for name, (columns, condition) in _INDEXES.items()
+    )
+
+
 def select_listings(query: Query, table: str, mark: str) -> tuple[str, list[object]]:
     """The statement and values for one page. `mark` is the sign before a parameter's number."""
     values: list[object] = []
@@ -15,33 +34,25 @@ def select_listings(query: Query, table: str, mark: str) -> tuple[str, list[obje
         values.append(value.encode("unicode_escape").decode() if isinstance(value, str) else value)
         return f"{mark}{len(values)}"
 
+    filters = [column for column in ("workflow", "status") if getattr(query, column) is not None]
+    tests = [f"{column} = {bound(getattr(query, column))}" for column in filters]
     if query.due_by is not None:
-        tests, time, beyond, order = [f"due <= {bound(query.due_by)}"], "due", ">", "ASC"
+        index, time, beyond, order = "due", "due", ">", "ASC"
+        tests.append(f"due <= {bound(query.due_by)}")
     else:
-        tests, time, beyond, order = ["asks" if query.asks else "TRUE"], "created", "<", "DESC"
-    for column, value in ("status", query.status), ("workflow", query.workflow):
-        if value is not None:
-            # With `asks`, the concatenation keeps the planner from an index that holds ended runs.
-            compared = f"{column} || ''" if query.asks else column
-            tests.append(f"{compared} = {bound(value)}")
+        index, time, beyond, order = (
+            "asks" if query.asks else "_".join(filters) or "time",
+            "created",
+            "<",
+            "DESC",
+        )
+    tests.append(_INDEXES[index][1])
     if query.after is not None:
         tests.append(f"({time}, run) {beyond} ({bound(query.after[0])}, {bound(query.after[1])})")
     return (
         f"SELECT {', '.join(Listing._fields)} FROM {table} WHERE {' AND '.join(tests)} "
         f"ORDER BY {time} {order}, run {order} LIMIT {bound(query.limit)}"
     ), values
-
-
-def listing_indexes(table: str) -> str:
-    """An index for each shape of `select_listings`, so that a page costs the same in a store of any size."""
-    return f"""
-        CREATE INDEX listings_by_time ON {table} (created, run);
-        CREATE INDEX listings_by_status ON {table} (status, created, run);
-        CREATE INDEX listings_by_workflow ON {table} (workflow, created, run);
-        CREATE INDEX listings_by_both ON {table} (workflow, status, created, run);
-        CREATE INDEX listings_asking ON {table} (created, run) WHERE asks;
-        CREATE INDEX listings_due ON {table} (due, run) WHERE due IS NOT NULL;
-    """
 
 
 def check_version(found: int, known: int, store: str) -> None:

@@ -209,7 +209,9 @@ class _Connection:
             on_failure.callback(db.close)
             db.text_factory = bytes
             db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")
-            if self._is_new(db):
+            new = self._is_new(db)
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            if new:
                 self._create(db)
             db.create_function("refuse", 1, self._refused.add)
             db.executescript(f"PRAGMA journal_size_limit = {2**24}; {_WRITES}")
@@ -229,7 +231,6 @@ class _Connection:
         return not tables
 
     def _create(self, db: sqlite3.Connection) -> None:
-        db.execute("PRAGMA journal_mode = WAL").fetchall()
         db.execute("BEGIN IMMEDIATE")
         if self._is_new(db):
             for statement in _SCHEMA.split(";"):

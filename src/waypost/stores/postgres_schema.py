@@ -1,0 +1,92 @@
+"""The tables of the Postgres store, and the function through which every write goes."""
+
+from waypost.stores.sql import listing_indexes
+
+VERSION = 1
+CHANNEL = "waypost"
+
+_TABLES = f"""
+    CREATE TABLE waypost.version AS SELECT {VERSION} AS version;
+    CREATE TABLE waypost.logs (
+        id bigint GENERATED ALWAYS AS IDENTITY, name text COLLATE "C" PRIMARY KEY,
+        origin text NOT NULL, length bigint NOT NULL
+    ) WITH (fillfactor = 80);
+    CREATE TABLE waypost.commits (
+        log bigint, position bigint, body text NOT NULL, PRIMARY KEY (log, position)
+    );
+    CREATE TABLE waypost.blobs (name text COLLATE "C" PRIMARY KEY, body text NOT NULL);
+    CREATE TABLE waypost.listings (
+        log bigint PRIMARY KEY, run text COLLATE "C" NOT NULL, origin text NOT NULL, position bigint NOT NULL,
+        workflow text COLLATE "C" NOT NULL, status text COLLATE "C" NOT NULL, created bigint NOT NULL,
+        due bigint, asks boolean NOT NULL, summary text NOT NULL
+    );
+    {listing_indexes("waypost.listings")}
+    CREATE VIEW waypost.history AS
+        SELECT name AS log, position, body FROM waypost.logs JOIN waypost.commits ON log = id;
+"""
+
+# Each row of `writes` is (action, name, origin, position, body), then the fields of a listing. The result has
+# a letter for each, `f` for a refused append. Callers sort the rows by name, so batches never deadlock.
+# Sequential scans are off because a plan made while the tables were tiny would be kept as they grow.
+_WRITE = f"""
+    CREATE FUNCTION waypost.write(writes text[]) RETURNS text LANGUAGE plpgsql
+    SET lock_timeout = '5s' SET enable_seqscan = off SET jit = off AS $write$
+    DECLARE
+        w text[];
+        log_id bigint;
+        verdicts text := '';
+    BEGIN
+        IF current_setting('synchronous_commit') = 'off' THEN
+            SET LOCAL synchronous_commit = on;
+        END IF;
+        FOREACH w SLICE 1 IN ARRAY writes LOOP
+            IF w[1] = 'put' THEN
+                INSERT INTO waypost.blobs VALUES (w[2], w[5])
+                    ON CONFLICT (name) DO UPDATE SET body = excluded.body;
+            ELSIF w[1] = 'delete' THEN
+                DELETE FROM waypost.logs WHERE name = w[2] AND origin = w[3] RETURNING id INTO log_id;
+                DELETE FROM waypost.commits WHERE log = log_id;
+                DELETE FROM waypost.listings WHERE log = log_id;
+                DELETE FROM waypost.blobs WHERE name = ANY (ARRAY(
+                    SELECT name FROM waypost.blobs WHERE name > w[2] || '/' AND name < w[2] || '0'
+                    AND NOT EXISTS (SELECT FROM waypost.logs WHERE name = w[2]) ORDER BY name FOR UPDATE
+                ));
+            ELSIF w[4] = '0' THEN
+                INSERT INTO waypost.logs (name, origin, length) VALUES (w[2], w[3], 1)
+                    ON CONFLICT DO NOTHING RETURNING id INTO log_id;
+            ELSE
+                UPDATE waypost.logs SET length = length + 1
+                    WHERE name = w[2] AND origin = w[3] AND length = w[4]::bigint RETURNING id INTO log_id;
+            END IF;
+            verdicts := verdicts || CASE WHEN FOUND THEN 't' ELSE 'f' END;
+            CONTINUE WHEN w[1] <> 'append' OR NOT FOUND;
+
+            INSERT INTO waypost.commits VALUES (log_id, w[4]::bigint, w[5]);
+            CONTINUE WHEN w[6] IS NULL;
+
+            INSERT INTO waypost.listings VALUES (
+                log_id, w[6], w[7], w[8]::bigint, w[9], w[10],
+                w[11]::bigint, w[12]::bigint, w[13]::boolean, w[14]
+            ) ON CONFLICT (log) DO UPDATE SET (position, status, due, asks, summary) =
+                (excluded.position, excluded.status, excluded.due, excluded.asks, excluded.summary);
+            PERFORM pg_notify('{CHANNEL}', w[2]);
+        END LOOP;
+        RETURN verdicts;
+    END $write$;
+"""
+
+# One message, so that a stalled client cannot hold the lock. The lock ends with the transaction, as PgBouncer
+# requires. `CREATE SCHEMA IF NOT EXISTS` would need a right that the owner of a ready-made schema may lack.
+CREATE = f"""
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    DO $create$ BEGIN
+        PERFORM pg_advisory_xact_lock({int.from_bytes(b"waypost")});
+        IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'waypost') THEN
+            CREATE SCHEMA waypost;
+        END IF;
+        IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'waypost' AND tablename = 'version') THEN
+            {_TABLES}
+            {_WRITE}
+        END IF;
+    END $create$
+"""
