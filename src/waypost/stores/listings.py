@@ -53,13 +53,11 @@ class Listings:
         await self._bucket.create(_record_key(listing), _encode(listing))
 
     async def publish(self, listing: Listing) -> None:
-        """Make a recorded listing the run's only one, unless a later one has been recorded."""
-        key = _record_key(listing)
+        """Point to the run's newest record, then remove the rest as far as this listing's position."""
         known = await self.of(listing.run, listing.origin)
-        settled = {other: known[other] for other in known if known[other].position <= listing.position}
-        if key in settled and key == max(other for other in known if not _is_marker(other)):
-            await self._point(key, settled.pop(key))
-        await self.remove(settled)
+        if newest := _newest(known):
+            await self._point(newest, known.pop(newest))
+        await self.remove({key: other for key, other in known.items() if other.position <= listing.position})
 
     async def of(self, run: str, origin: str) -> dict[str, Listing]:
         """A run's records and markers, by key."""
@@ -117,7 +115,7 @@ class Listings:
         if listing := await self._follow(pointer):
             return listing
         known = await self.of(pointer.run, pointer.origin)
-        return known.get(max((key for key in known if not _is_marker(key)), default=""))
+        return known.get(_newest(known))
 
     async def _follow_due(self, pointer: _Pointer) -> Listing | None:
         if len(self._due) >= _CACHED or time.monotonic() - self._due_since > _CACHE_SECONDS:
@@ -147,6 +145,10 @@ def _name(key: str) -> str:
 
 def _is_marker(key: str) -> bool:
     return "-" in _name(key)
+
+
+def _newest(targets: Mapping[str, Listing]) -> str:
+    return max((key for key in targets if not _is_marker(key)), default="")
 
 
 def _view(*, due: bool = False, asks: bool = False, status: str | None = None) -> str:

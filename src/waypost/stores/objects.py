@@ -70,7 +70,7 @@ class ObjectStore(Store):
                 await self._listings.publish(listing)
                 return written
             await self._listings.remove(await self._listings.of(listing.run, origin))
-        elif found is not None:
+        elif found is not None or (position and await self._origin(log) != origin):
             await self._listings.withdraw(listing, content)
         return False
 

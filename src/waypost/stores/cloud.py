@@ -1,0 +1,165 @@
+"""Azure Blob Storage and S3 as buckets, through obstore."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import obstore
+from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.store import AzureStore, S3Store
+
+from waypost.errors import InvalidInput, SetupError, StoreError, WaypostError
+from waypost.log.store import Store
+from waypost.stores.bucket import each
+from waypost.stores.credentials import azure_settings, s3_settings
+from waypost.stores.objects import ObjectStore
+
+_Result = TypeVar("_Result")
+
+_URL = re.compile(r"(az|s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w .=-]*[\w=-])*)/?")
+_PATIENCE_SECONDS = 10
+_SLOWEST_BYTES_A_SECOND = 50_000
+_DELETES_AT_ONCE = 256
+"""The most that one of Azure's batches holds."""
+
+
+def cloud_store(url: str) -> Store:
+    """The store at `az://container/prefix` or `s3://bucket/prefix`. Credentials are read on first use."""
+    parts = _URL.fullmatch(url) if len(url) < 500 else None
+    if parts is None:
+        # Not quoted, since what makes it invalid is often a secret.
+        raise InvalidInput(
+            "A cloud store is az://container/prefix or s3://bucket/prefix: a lower-case name of 3 to 63 "
+            "characters, then folders of letters, digits, '.', '_', '=' or '-'. Credentials and endpoints go "
+            "in environment variables.",
+            code="invalid_store",
+        )
+    return ObjectStore(_Cloud(*parts.groups()))
+
+
+class _Cloud:
+    def __init__(self, scheme: str, container: str, prefix: str) -> None:
+        self._azure = scheme == "az"
+        self._container = container
+        self._prefix = f"{prefix}/".lstrip("/")
+        self._place = f"{scheme}://{container}{prefix}"
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        return azure_settings() if self._azure else s3_settings()
+
+    @cached_property
+    def _client(self) -> AzureStore | S3Store:
+        endpoint = self._settings.get("endpoint", "https://amazonaws.com")
+        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w./-]*)?", endpoint, re.ASCII):
+            raise SetupError(f"The endpoint for {self._place} must look like https://host:port/path.")
+        options: dict[str, Any] = {
+            "config": self._settings,
+            "client_options": {
+                "allow_http": endpoint.startswith("http://"),
+                "connect_timeout": "3s",
+                "timeout": "15m",
+                "default_content_type": "application/json",
+            },
+            # Brief, since the engine retries too, and a person may be waiting for the error.
+            "retry_config": {"max_retries": 3, "retry_timeout": timedelta(seconds=4)},
+        }
+        try:
+            return (AzureStore if self._azure else S3Store)(self._container, **options)
+        except (BaseError, ValueError):
+            raise SetupError(
+                f"The credentials for {self._place} are incomplete or malformed. Check the "
+                f"{'AZURE' if self._azure else 'AWS'}_* variables.",
+                code="bad_credentials",
+            ) from None
+
+    async def create(self, key: str, body: bytes) -> bool:
+        try:
+            await self._write(key, body, "create")
+        except FileExistsError:
+            return False
+        return True
+
+    async def put(self, key: str, body: bytes) -> None:
+        try:
+            await self._write(key, body, "overwrite")
+        except FileExistsError:
+            raise StoreError(f"{self._place} reported a conflict when {key} was replaced.") from None
+
+    async def _write(self, key: str, body: bytes, mode: Any) -> None:
+        request = obstore.put_async(self._client, self._prefix + key, body, mode=mode, use_multipart=False)
+        await self._ask(request, size=len(body))
+
+    async def get(self, key: str, first: int | None = None) -> bytes | None:
+        request = obstore.get_async(
+            self._client, self._prefix + key, options={"range": (0, first)} if first else None
+        )
+        with suppress(FileNotFoundError):
+            reply = await self._ask(request, may_be_absent=True)
+            size = reply.meta["size"]
+            return bytes(await self._ask(reply.bytes_async(), size=size))
+        return None
+
+    async def keys(self, folder: str, after: str = "", limit: int | None = None) -> list[str]:
+        offset = self._prefix + after if after else None
+        pages = obstore.list(self._client, self._prefix + folder, offset=offset, chunk_size=1000)
+        keys: list[str] = []
+        with suppress(StopAsyncIteration):
+            while limit is None or len(keys) < limit:
+                found = (item["path"].removeprefix(self._prefix) for item in await self._ask(anext(pages)))
+                keys += (key for key in found if key > after)  # Azurite ignores the offset.
+        return keys[:limit]
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _DELETES_AT_ONCE):
+            batch = keys[start : start + _DELETES_AT_ONCE]
+            try:
+                request = obstore.delete_async(self._client, [self._prefix + key for key in batch])
+                await self._ask(request, may_be_absent=True)
+            except FileNotFoundError:
+                # Only a batch's first error is reported, and it may hide one that matters.
+                if len(batch) > 1:
+                    await each(self.delete, [[key] for key in batch])
+
+    async def _ask(self, request: Awaitable[_Result], size: int = 0, may_be_absent: bool = False) -> _Result:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS + size / _SLOWEST_BYTES_A_SECOND):
+                return await request
+        except (AlreadyExistsError, PreconditionError):
+            failure: Exception = FileExistsError()
+        except FileNotFoundError as error:
+            absent = may_be_absent and not re.search("<Code>(ContainerNotFound|NoSuchBucket)", str(error))
+            failure = FileNotFoundError() if absent else self._explain(str(error))
+        except (BaseError, OSError) as error:
+            failure = self._explain(str(error))
+        raise failure  # Outside the handlers, so that it does not carry obstore's text along.
+
+    def _explain(self, text: str) -> WaypostError:
+        """obstore's text can quote signed URLs and what a server echoes, so only codes are taken from it."""
+        text = text.partition("Debug source:")[0]  # What follows has the system's error codes too.
+        host = urlsplit(self._settings.get("endpoint", "")).netloc
+        place = f"{self._place} at {host}" if host else self._place
+        status = match[1] if (match := re.search(r"\bcode: (\d{3})\b", text)) else ""
+        code = match[1] if (match := re.search(r"<Code>([A-Za-z]{1,60})</Code>", text)) else ""
+        answer = f"HTTP {status} {code}".strip()
+        if "redirect without LOCATION" in text:
+            return SetupError(f"{place} is in another region. Set AWS_REGION.")
+        if not status and re.search("token file|Azure CLI|'az ", text, re.IGNORECASE):
+            return SetupError(f"No token for {place} could be had. Check your login.", code="bad_credentials")
+        if not status:
+            return StoreError(f"Cannot reach {place}. Check the endpoint, the network and its certificate.")
+        if status in ("408", "429") or code == "RequestTimeout" or (status >= "500" and status != "501"):
+            return StoreError(f"{place} failed ({answer}). Try again later.")
+        if status == "404":
+            what = "container" if self._azure else "bucket"
+            return SetupError(f"The {what} of {place} does not exist. Create it first.", code="no_container")
+        return SetupError(
+            f"{place} refused the request ({answer}). Check that the credentials are right and current, and "
+            "that they may read, write, list and delete there.",
+            code="bad_credentials",
+        )
