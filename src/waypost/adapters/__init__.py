@@ -1,0 +1,1 @@
+"""Waypost's stores, for other frameworks. Each module needs its own extra."""
