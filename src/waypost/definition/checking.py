@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 
 from waypost.definition import implied
-from waypost.definition.conditions import compile_regex, walk
+from waypost.definition.conditions import OF_PRESENCE, compile_regex, walk
 from waypost.definition.graph import END, START, Graph
+from waypost.definition.json_schemas import mismatch, schema_problem
 from waypost.definition.keys import RESERVED, check_keys
 from waypost.definition.providers import model_problems
 from waypost.definition.report import Place, Report
@@ -24,7 +25,6 @@ from waypost.definition.schema import (
     ToolSpec,
     file_key,
 )
-from waypost.definition.types import mismatch, schema_problem
 from waypost.errors import InvalidInput
 from waypost.values import as_text
 
@@ -47,7 +47,7 @@ _OUTPUT_MODES = {
     "structured_output_mode": ("Structured", "Union"),
     "handoff_targets": ("Handoff",),
 }
-_OF_PRESENCE = ("FieldExists", "FieldNotExists", "FieldIsEmpty", "FieldIsNotEmpty")
+_OF_THE_PLACE = ("input_key", "input_template", "output_key", "for_each", "approval")
 _EDGES_ONLY = ("Default", "Rejected", "LoopExhausted", "Upstream")
 _ROOT_SETTINGS = ("budget", "conversation", "enable_checkpointing", "enable_metrics", "streaming_mode")
 
@@ -118,7 +118,7 @@ def _problems(block: Block) -> Iterator[str]:
             if block.workflow and not block.description:
                 yield "A workflow offered as a tool needs a Description, for the model."
             if block.workflow and block.at_most_once:
-                yield "AtMostOnce means nothing on a workflow, whose calls are each recorded. Set it on those."
+                yield "AtMostOnce means nothing on a workflow. Set it on the tools inside."
             if isinstance(block.requires_approval, Condition):
                 yield from outside_an_edge(block.requires_approval)
         case Ask():
@@ -190,7 +190,7 @@ def _condition_problems(condition: Condition) -> Iterator[str]:
     kind = condition.type
     needs = {"name"} if kind == "Predicate" else set()
     if kind.startswith("Field"):
-        needs = {"field"} if kind in _OF_PRESENCE else {"field", "value"}
+        needs = {"field"} if kind in OF_PRESENCE else {"field", "value"}
     takes = {"type", *needs}
     takes |= {"conditions"} if kind in ("And", "Or", "Not") else set()
     takes |= {"regex_options"} if kind == "FieldMatchesRegex" or condition.regex_options == "None" else set()
@@ -282,7 +282,7 @@ def _fallback_problems(name: str, spare: str, nodes: dict[str, Node], report: Re
         yield f"{spare!r} only waits, so it cannot answer in this node's place."
     else:
         for option in _changed(nodes[spare]):
-            shared = option in ("input_key", "input_template", "for_each", "approval", "handoff_targets")
+            shared = option in _OF_THE_PLACE
             if option == "on_error" or (
                 shared and getattr(nodes[spare], option) != getattr(nodes[name], option)
             ):

@@ -13,6 +13,8 @@ from waypost.errors import InvalidInput, SetupError, suggest
 from waypost.values import Json, Object, as_text, copy
 
 MISSING: Final[Any] = object()
+OF_PRESENCE = ("FieldExists", "FieldNotExists", "FieldIsEmpty", "FieldIsNotEmpty")
+OF_TEXT = ("FieldContains", "FieldStartsWith", "FieldEndsWith", "FieldMatchesRegex")
 REGEX_SECONDS = 1.0
 REGEX_OPTIONS = {
     "IgnoreCase": "i", "Multiline": "m", "Singleline": "s", "IgnorePatternWhitespace": "x",
@@ -47,7 +49,7 @@ def holds(
             case "LoopExhausted":
                 return exhausted
             case "Predicate":
-                if part.name not in predicates:
+                if part.name is None or part.name not in predicates:
                     raise SetupError(f"The predicate {part.name!r} is not registered in this process.")
                 return bool(predicates[part.name](copy(outputs)))
         return part.field is None or _test_field(part, _field(outputs, part.field), warn)

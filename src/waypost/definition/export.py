@@ -12,7 +12,7 @@ from waypost.definition.durations import format_duration
 from waypost.definition.implied import implied_edges
 from waypost.definition.schema import Block, Condition, Definition, Node, ToolSpec
 from waypost.errors import InvalidInput
-from waypost.values import Json, Object, as_text, copy
+from waypost.values import Json, Object, as_text
 
 _CASES: dict[str, Callable[[str], str]] = {
     "pascal": str,
@@ -86,11 +86,11 @@ def _nullable(field: Object) -> Object:
     """On a key of ours, null means absent. pydantic writes a block's default with Python's names."""
     if "$ref" in field:
         return {"anyOf": [{"$ref": field["$ref"]}, {"type": "null"}]}
-    field = copy(field)
+    field = dict(field)
     if isinstance(field.get("type"), (str, list)):
         field["type"] = [*([field["type"]] if isinstance(field["type"], str) else field["type"]), "null"]
     if "enum" in field:
-        field["enum"].append(None)
+        field["enum"] = [*field["enum"], None]
     if "anyOf" in field and {"type": "null"} not in field["anyOf"]:
         field["anyOf"].append({"type": "null"})
     return field

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from waypost.definition.conditions import walk
 from waypost.definition.graph import Graph
 from waypost.definition.implied import HANDOFF_FIELD, type_name
+from waypost.definition.json_schemas import declared
 from waypost.definition.report import Place, Report
 from waypost.definition.schema import Definition, Node, Schema
 from waypost.definition.templates import parts
-from waypost.definition.types import declared
 
 RESERVED = ("input", "shared", "context", "item", "index")
 _ANY = "{any}"
@@ -117,7 +117,7 @@ def _outputs(node: Node, definition: Definition) -> set[str]:
         return keys | {"errors"}
     spare = definition.agents.get(node.on_error.fallback_agent or "")
     for source in (node, spare) if spare else (node,):
-        keys |= {source.output_key, *_beside_the_value(source, definition.types)}
+        keys.update(_beside_the_value(source, definition.types))
     return keys
 
 

@@ -1,9 +1,11 @@
 """The several ways to name an agent's model, and the one that a run keeps."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from waypost.definition.schema import AgentSpec, ChatOptions, Provider, Service
+from waypost.values import Object
 
 _HPD_KEYS = {"azure-openai": "azure", "azure-ai": "azure", "google-ai": "google"}
 
@@ -21,7 +23,7 @@ def model_of(agent: AgentSpec) -> str | None:
 
 def with_one_spelling(agent: AgentSpec) -> AgentSpec:
     """Provider blocks folded into the agent's own fields. The option nearest the agent wins."""
-    options = {}
+    options: Object = {}
     for source in (*(part for b in _blocks(agent) for part in (b.chat_defaults, b)), agent.chat_options):
         options |= (
             source.model_dump(include=set(ChatOptions.model_fields), exclude_none=True) if source else {}
@@ -39,6 +41,8 @@ def model_problems(agent: AgentSpec) -> Iterator[str]:
     for key, values in found.items():
         if len(set(values)) > 1:
             yield f"{key} is given twice, with different values."
+    if not all(re.fullmatch(r"[a-z][a-z0-9._-]{0,23}", key) for key in keys):
+        yield "ProviderKey, or Key, names the provider, such as openai. A secret goes in ApiKey."
     if agent.model and (keys or names):
         yield "Give Model, or ProviderKey and ModelName; not both."
     elif bool(keys) != bool(names) and keys != ["local"]:

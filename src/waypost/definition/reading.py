@@ -3,7 +3,6 @@
 A value that cannot be read is reported and left out, so that the rest can still be read and checked.
 """
 
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from waypost.definition import checking, syntax
-from waypost.definition.conditions import regex_options
+from waypost.definition.conditions import OF_TEXT, regex_options
 from waypost.definition.durations import parse_duration
 from waypost.definition.providers import model_of
 from waypost.definition.report import Place, Report
@@ -200,6 +199,10 @@ class Reader:
         for name in _required(kind):
             if name not in given:
                 self._refuse(place, f"{file_key(kind, name)} is missing.")
+        if kind is Condition and fields.get("type") in OF_TEXT and "value" in fields:
+            number = given["value"][1]  # A prefix such as 007 is not 7.
+            if isinstance(number, syntax.Written) and number.text != str(fields["value"]):
+                fields["value"] = number.text
         return self._complete(kind, fields, place)
 
     def _given(
@@ -276,12 +279,12 @@ def _scalar(kind: Any, raw: Any) -> Any:
     if any(note is DURATION for note in notes):
         raw = parse_duration(raw)
     elif isinstance(raw, (int, float)) and not isinstance(raw, bool):
-        if isinstance(raw, float) and not math.isfinite(raw) and base is not str:
-            raise InvalidInput("Expected a finite number.")
-        if base is str:
-            raw = raw.text if isinstance(raw, syntax.Written) else str(raw)
-        elif base is int and raw == int(raw):
-            raw = int(raw)
+        if base is str and isinstance(raw, syntax.Written):
+            raw = raw.text
+        elif not abs(raw) < 2**64:
+            raise InvalidInput("Expected a finite number that fits in 64 bits.")
+        elif base in (str, float) or (base is int and raw == int(raw)):
+            raw = base(raw)
     elif isinstance(raw, str) and not raw.isascii() and _SURROGATE.search(raw):
         raise InvalidInput("The text holds half of a surrogate pair, which no file can store.")
     try:

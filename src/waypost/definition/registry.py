@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from waypost.definition.durations import parse_duration
 from waypost.definition.schema import AgentSpec, Condition
-from waypost.errors import InvalidInput
+from waypost.errors import InvalidInput, suggest
 
 if TYPE_CHECKING:
     from waypost.definition.builder import Agent
@@ -29,6 +29,15 @@ class Tool:
     timeout: float | None = None
 
 
+class _ToolOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    requires_approval: "bool | When | Callable[[dict[str, Any]], object]"
+    at_most_once: bool
+    audience: str | None
+    timeout: float | str | timedelta | None
+
+
 class Registry:
     """Tools, functions, predicates, types, agents and models, by name. Decorators change nothing."""
 
@@ -44,52 +53,34 @@ class Registry:
         """The literal API keys of `agents`, by the marker that stands for each."""
 
     @overload
-    def tool(self, function: Code, /, **options: Any) -> Code: ...
+    def tool(self, function: Code, /, **options: Unpack[_ToolOptions]) -> Code: ...
     @overload
-    def tool(
-        self,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        requires_approval: "bool | When" = False,
-        at_most_once: bool = False,
-        audience: str | None = None,
-        timeout: float | str | timedelta | None = None,
-    ) -> Callable[[Code], Code]: ...
-    def tool(
-        self,
-        function: Any = None,
-        /,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        requires_approval: "bool | When" = False,
-        at_most_once: bool = False,
-        audience: str | None = None,
-        timeout: float | str | timedelta | None = None,
-        **unknown: Any,
-    ) -> Any:
-        """Register a function that agents may call. Its signature and docstring describe it to the model."""
-        if unknown:
-            raise InvalidInput(f"A tool has no option {next(iter(unknown))!r}.")
-        seconds = None if timeout is None else parse_duration(timeout)
+    def tool(self, /, **options: Unpack[_ToolOptions]) -> Callable[[Code], Code]: ...
+    def tool(self, function: Any = None, /, **options: Any) -> Any:
+        """Register a function that agents may call. Its signature and docstring describe it to the model.
 
-        def register(function: Any) -> Any:
-            key = _name(function, name)
-            gate: Any = requires_approval
-            if not isinstance(gate, bool):
-                from waypost.definition.naming import Namer
+        Options: `name`, `description`, `requires_approval` (True, or a condition on the arguments),
+        `at_most_once`, `audience` and `timeout`.
+        """
+        known = list(_ToolOptions.__annotations__)
+        for option in options.keys() - known:
+            raise InvalidInput(f"A tool has no option {option!r}.{suggest(option, known)}")
+        if function is None:
+            return lambda function: self.tool(function, **options)
+        name = _name(function, options.pop("name", None))
+        if not isinstance(gate := options.get("requires_approval", False), bool):
+            from waypost.definition.naming import Namer
 
-                gate = Namer(self, "tool").approval(gate, key)
-            self.tools[key] = Tool(key, function, description, gate, at_most_once, audience, seconds)
-            return function
-
-        return register if function is None else register(function)
+            options["requires_approval"] = Namer(self, "tool").approval(gate, name)
+        if options.get("timeout") is not None:
+            options["timeout"] = parse_duration(options["timeout"])
+        self.tools[name] = Tool(name, function, **options)
+        return function
 
     @overload
     def function(self, function: Code, /, *, name: str | None = None) -> Code: ...
     @overload
-    def function(self, *, name: str | None = None) -> Callable[[Code], Code]: ...
+    def function(self, /, *, name: str | None = None) -> Callable[[Code], Code]: ...
     def function(self, function: Any = None, /, *, name: str | None = None) -> Any:
         """Register `def f(ctx)`, sync or async, for `Function` nodes."""
         if function is None:
@@ -100,7 +91,7 @@ class Registry:
     @overload
     def predicate(self, function: Code, /, *, name: str | None = None) -> Code: ...
     @overload
-    def predicate(self, *, name: str | None = None) -> Callable[[Code], Code]: ...
+    def predicate(self, /, *, name: str | None = None) -> Callable[[Code], Code]: ...
     def predicate(self, function: Any = None, /, *, name: str | None = None) -> Any:
         """Register `def p(outputs) -> bool` for `Predicate` conditions."""
         if function is None:
@@ -113,7 +104,7 @@ class Registry:
     @overload
     def type(self, kind: T, /, *, name: str | None = None) -> T: ...
     @overload
-    def type(self, *, name: str | None = None) -> Callable[[T], T]: ...
+    def type(self, /, *, name: str | None = None) -> Callable[[T], T]: ...
     def type(self, kind: Any = None, /, *, name: str | None = None) -> Any:
         """Register an output type: anything that pydantic can describe or, with a name, a JSON Schema."""
         if kind is None:

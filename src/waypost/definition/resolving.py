@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from waypost.definition import implied
-from waypost.definition.conditions import walk
+from waypost.definition.conditions import OF_PRESENCE, walk
 from waypost.definition.providers import with_one_spelling
 from waypost.definition.registry import Registry
 from waypost.definition.schema import AgentSpec, Condition, Definition, Edge, Node, Retry, Schema
@@ -105,7 +105,8 @@ class _Resolver:
             if agent not in known:
                 self.missing.append(f"The agent {agent!r} is not registered.{self.hint(agent, known)}")
                 return None
-            agent, within = known[agent], (*within, agent)
+            within = (*within, agent)
+            agent = known[agent]
         tools = [
             tool.model_copy(update={"workflow": self.workflow(tool.workflow, within)})
             if tool.workflow
@@ -160,7 +161,7 @@ def _tested_fields(node: Node, edges: list[Edge]) -> Schema:
         parent = root
         for step in path:
             parent["type"] = "object"
-            if test.type not in _OF_PRESENCE and step not in parent.setdefault("required", []):
+            if test.type not in OF_PRESENCE and step not in parent.setdefault("required", []):
                 parent["required"].append(step)
             parent = parent.setdefault("properties", {}).setdefault(step, {})
         if path and "type" not in parent:
@@ -168,12 +169,9 @@ def _tested_fields(node: Node, edges: list[Edge]) -> Schema:
     return root
 
 
-_OF_PRESENCE = ("FieldExists", "FieldNotExists", "FieldIsEmpty", "FieldIsNotEmpty")
-
-
 def _tests(node: Node, edges: list[Edge]) -> Iterator[Condition]:
     edges = [edge for edge in edges if all(part.type != "Rejected" for part in walk(edge.when))]
-    for condition in (*(edge.when for edge in edges), node.approval and node.approval.when):
+    for condition in (*(edge.when for edge in edges), node.approval.when if node.approval else None):
         yield from (part for part in walk(condition) if part.field)
 
 

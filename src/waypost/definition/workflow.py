@@ -93,4 +93,5 @@ def posted(data: object) -> Workflow:
 
 def resolve(workflow: Workflow, registry: Registry) -> Object:
     """The JSON document that a run keeps. `restore` reads it."""
+    workflow.secrets |= registry.secrets  # Those of registered agents, which the document inlines.
     return document_of(workflow.definition, registry.merged(workflow.code))

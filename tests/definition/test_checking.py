@@ -1,0 +1,187 @@
+import pytest
+from support.definitions import agent, edge, file, problems
+
+from waypost import Workflow
+from waypost.definition.workflow import posted
+
+VERDICT = {"Verdict": {"type": "object", "properties": {"Score": {"type": "number"}}}}
+FALLBACK = {"Mode": "Fallback", "FallbackAgent": "b"}
+
+
+def one(node):
+    return file({"a": node})
+
+
+def gated(**when):
+    return file("a b", edge("a", "b", **when))
+
+
+def then(first, second, **top):
+    return file({"a": first, "b": second}, edge("a", "b"), **top)
+
+
+def test_all_problems_come_together_with_paths_and_hints():
+    nodes = {"draft": agent(OutptKey="x"), "review": agent(timeout="soon"), "end": agent(InputKey="draft")}
+    nodes["odd"] = {"Wait": 1, "Retry": {}}
+    found = problems(file(nodes, {"From": "draft"}, edge("draft", "reveiw"), Settings={"MaxIterations": 0}))
+    expected = [
+        "Agents.draft: Unknown key 'OutptKey'. Did you mean 'OutputKey'?",
+        "Agents.review.timeout: 'soon' is not a duration.",
+        "Agents.odd: Retry means nothing beside Wait.",
+        "Edges[0]: To is missing.",
+        "Settings.MaxIterations: Input should be greater than or equal to 1.",
+        "Edges[1].To: There is no node 'reveiw'. Did you mean 'review'?",
+    ]
+    assert [problem[: len(start)] for problem, start in zip(found, expected, strict=True)] == expected
+
+
+REFUSED = [
+    ({"Agents": {"a": agent()}}, "Name is missing"),
+    (file("a", Name=" "), "cannot be blank"),
+    (file({}), "at least one node"),
+    *((file({name: agent()}), "A node's id") for name in ("a.b", "a/b", "{a}", "END", "input", "")),
+    (one({}), "this has none"),
+    (one(None), "Expected an object"),
+    (one(agent(Function="f")), "this has Agent and Function"),
+    (one(agent(AgentFile="a.json")), "not both"),
+    (one(agent(OutputMode="Structred")), "Did you mean 'Structured'"),
+    (one(agent(Retry={"MaxAttempts": 1.5})), "whole number"),
+    (one(agent(RecoveryOnly="yes")), "true or false"),
+    (one(agent(Timeout=0)), "greater than 0"),
+    (one({"Function": "f", "OutputMode": "Structured"}), "OutputMode means nothing"),
+    (one({"Ask": {"Prompt": "?"}, "Timeout": 1}), "inside Ask"),
+    (one(agent(StructuredOutputType="T")), "unless OutputMode is Structured"),
+    (one(agent(OutputMode="Union")), "needs UnionTypeNames"),
+    (one(agent(OutputMode="Handoff")), "needs HandoffTargets"),
+    (one(agent(OutputMode="Handoff", HandoffTargets={"x": ""})), "no node 'x'"),
+    (one(agent(ForEach="input", InputKey="input")), "beside ForEach"),
+    (one({"Function": "f", "Approval": {"MaxRevisions": 1}}), "needs an agent"),
+    (one(agent(Approval={"OnTimeout": "Approve"})), "without a Timeout"),
+    (one(agent(Approval={"When": {"Type": "Default"}})), "only for edges"),
+    (one({"Ask": {}}), "Prompt, or a Signal"),
+    (one({"Ask": {"Prompt": "?", "Default": False}}), "without a Timeout"),
+    (one({"Ask": {"Signal": "s", "Timeout": 1, "Default": 1, "Schema": {"type": "string"}}}), "does not fit"),
+    (one(agent({"Tools": ["t"], "Toolkits": ["t"]})), "listed twice"),
+    (one(agent({"Tools": [{"Name": "t", "Workflow": file("x")}]})), "needs a Description"),
+    (one(agent({"Tools": [{"Name": "t", "RequiresAproval": True}]})), "'RequiresApproval'"),
+    (one(agent({"ModelSettings": {"Temprature": 1}})), "'Temperature'"),
+    (one(agent({"Provider": {"ProviderKey": "openai"}})), "go together"),
+    (one(agent({"Provider": {"Key": "sk-" + "a" * 40, "ModelName": "m"}})), "A secret goes in ApiKey"),
+    (one(agent({"Model": "m", "Provider": {"Key": "openai", "ModelName": "m"}})), "not both"),
+    (one(agent({"Endpoint": "http://localhost"})), "need a provider's model"),
+    (one(agent({"Model": "openai:m", "Endpoint": "http://me:hush@localhost"})), "no password"),
+    (one(agent({"Model": "openai:m", "ApiKey": "${A-B}"})), "exactly ${NAME}"),
+    (one(agent(OnError={"Mode": "Fallback"})), "needs a FallbackAgent"),
+    (one(agent(OnError=FALLBACK)), "no node 'b'"),
+    (file({"a": agent(OnError={"FallbackAgent": "b"}), "b": agent()}), "unless Mode is Fallback"),
+    (file({"a": agent(OnError=FALLBACK), "b": agent(InputKey="input")}), "InputKey means nothing on 'b'"),
+    (then(agent(OnError=FALLBACK), agent()), "cannot have edges"),
+    (file("a", edge("start", "a")), "Did you mean 'START'"),
+    (file("a", edge("END", "a")), "no node 'END'"),
+    (file("a", edge("START", "a", Type="FieldExists", Field="x")), "START has no outputs"),
+    (gated(Type="FieldEquals", Field="answer"), "needs a Value"),
+    (gated(Type="Predicate"), "needs a Name"),
+    (gated(Field="answer"), "Type is missing"),
+    (gated(Type="Not"), "exactly one"),
+    (gated(Type="Or", Conditions=[{"Type": "Default"}]), "Default cannot"),
+    (gated(Type="FieldMatchesRegex", Field="answer", Value="("), "not a valid regex"),
+    (gated(Type="FieldMatchesRegex", Field="answer", Value="((a{999}){999}){999}"), "counted repeats"),
+    (gated(Type="FieldMatchesRegex", Field="answer", Value="a", RegexOptions="IgnorCase"), "'IgnoreCase'"),
+    (gated(Type="Rejected"), "Nobody can reject"),
+    (gated(Type="LoopExhausted"), "in no loop"),
+    (file("a", Types={"T": {"type": "text"}}), "not a valid JSON Schema"),
+    (file("a", Types={"T": {"pattern": "("}}), "not a valid JSON Schema"),
+    (file("a", Types={"T": {"items": {"$ref": "other.json"}}}), "Nothing is ever fetched"),
+    (file("a", Types={"T": {"$ref": "#/$defs/none"}}), "leads to no schema"),
+    (file("a", Settings={"Budget": {}}), "A budget needs"),
+    (file("a", Settings={"IterationOptions": {"AlwaysDirtyNodes": ["x"]}}), "no node 'x'"),
+    (file("a", Output="b.answer"), "'b.answer'"),
+    (one(agent(InputKey="answer")), "Nothing upstream"),
+    (one(agent(InputTemplate="{{item}}")), "ForEach"),
+    (one(agent(ForEach="item")), "ForEach"),
+    (one(agent(InputKey="shared.other")), "only input"),
+    (one(agent(Approval={"Message": "{{nope}}"})), "Approval.Message"),
+    (one({"Ask": {"Prompt": "{{nope}}"}}), "Ask.Prompt"),
+    (then(agent(), agent(InputKey="anser")), "Did you mean 'answer'"),
+    (then(agent(), agent(InputTemplate="{{a}}")), "'a' has a.answer"),
+    (then(agent(InputKey="b.answer"), agent()), "no edge leads from 'b'"),
+    (then({"Wait": 1}, agent(InputKey="a.answer")), "no output"),
+    (then({"Function": "f", "ForEach": "input"}, agent(InputKey="x")), "Nothing upstream"),
+    (
+        then(
+            agent(OutputMode="Structured", StructuredOutputType="Verdict"),
+            agent(InputKey="a.x"),
+            Types=VERDICT,
+        ),
+        "a.score",
+    ),
+]
+
+
+@pytest.mark.parametrize(("data", "cause"), REFUSED, ids=[cause for _, cause in REFUSED])
+def test_one_fault_gives_one_problem(data, cause):
+    (problem,) = problems(data)
+    assert cause in problem
+
+
+ACCEPTED = [
+    one(agent(InputTemplate="{{ input }} {{shared.input}} {{context.user.id}} {x} {{}}")),
+    one(agent(ForEach="input.urls", InputTemplate="{{index}} {{item.url}}")),
+    one(agent(Approval={"Message": "{{answer}} {{a.answer}}"})),
+    one({"Function": "f", "OutputMode": "String", "MaxConcurrent": 2, "OnError": {"Mode": "Stop"}}),
+    file({"a": agent(InputKey="b.answer"), "b": agent()}, edge("a", "b"), edge("b", "a")),
+    file({"a": agent(OutputMode="Handoff", HandoffTargets={"b": ""}), "b": agent(InputKey="response")}),
+    file("a", edge("START", "a"), edge("a", "END"), Output="a.answer"),
+    then(agent(OutputKey="Text"), agent(InputKey="A.text.0.x")),
+    then(agent(OutputKey="x.y"), agent(InputKey="x.y")),
+    then({"Function": "f"}, agent(InputKey="anything")),
+    then({"Ask": {"Prompt": "?"}}, agent(InputKey="a.anything")),
+    then({"Workflow": file("x")}, agent(InputKey="anything")),
+    then(agent(ForEach="input", OnError={"Mode": "Isolate"}), agent(InputKey="errors")),
+    then(agent(OutputMode="Union", UnionTypeNames=["Verdict"]), agent(InputKey="score"), Types=VERDICT),
+]
+
+
+@pytest.mark.parametrize("data", ACCEPTED)
+def test_sound_workflows_load_without_a_warning(data):
+    assert Workflow.from_dict(data).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (one({"Workflow": file("x", Settings={"Budget": {"MaxTokens": 1}})}), "gives way to the root's"),
+        (one(agent(InputKey="input", InputTemplate="x")), "InputTemplate wins"),
+        (gated(Type="FieldExists", Field="anser"), "Did you mean 'answer'"),
+        (file({"a": agent(), "b": agent(RecoveryOnly=True)}), "never runs"),
+        (file("a", Settings={"IterationOptions": {"AlwaysDirtyNodes": ["a"]}}), "UseChangeAwareIteration"),
+        (file("a", Settings={"Conversation": {"ThreadPrefix": "x"}}), "Mode is None"),
+    ],
+)
+def test_a_setting_that_has_no_effect_is_a_warning(data, cause):
+    (warning,) = Workflow.from_dict(data).warnings
+    assert cause in warning
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        {"AgentFile": "agent.json"},
+        {"workflow_file": "child.json"},
+        agent({"Model": "openai:m", "Endpoint": "http://localhost"}),
+        agent({"Model": "openai:m", "ApiKey": "${HOME}"}),
+        agent({"Clients": {"Chat": {"ModelName": "m", "Provider": {"Key": "openai", "ApiKey": "k"}}}}),
+        agent({"Model": " LOCAL:/models"}),
+        agent({"Provider": {"ProviderKey": "local", "ModelName": "/models"}}),
+        agent({"Toolkits": [{"Name": "t", "Description": "d", "WorkflowFile": "child.json"}]}),
+    ],
+)
+def test_a_posted_workflow_cannot_reach_into_the_host(node):
+    as_tool = agent({"Tools": [{"Name": "t", "Description": "d", "Workflow": one(node)}]})
+    for data in (one(node), one({"Workflow": one(node)}), one(as_tool)):
+        assert "A posted workflow cannot" in problems(data, read=posted)[0]
+
+
+def test_a_posted_workflow_may_name_what_the_host_has():
+    data = file({"a": agent({"Model": "local", "Tools": ["t"]}), "b": agent({"Model": "openai:m"})})
+    assert posted(data).export() == data
