@@ -8,8 +8,10 @@ SAVED = """{
   // Kept in C:\\Users, and shared with an editor.
   "globalShortcut": "",
   "mcpServers": {
-    "café": {"command": "npx", "args": ["${ROOT}/é", 8, "C:\\\\d"], "env": {"A": "${env:ROOT}", "B": "${NONE:-b}"},},
-    "web": {"type": "streamable-http", "url": "https://example.com/mcp", "autoApprove": [], "timeout": "1800s"},
+    "café": {"command": "npx", "args": ["${ROOT}/é", 3.10, "C:\\\\d"],
+             "env": {"A": "${env:ROOT}", "B": "${NONE:-b}"},},
+    "web": {"type": "streamable-http", "url": "https://example.com/mcp",
+            "autoApprove": [], "timeout": "1800s"},
     "off": {"command": "${NONE}", "disabled": true},
   },
 }
@@ -25,7 +27,7 @@ def test_a_file_as_it_is_really_saved(tmp_path, monkeypatch, encoding, newline, 
     path.write_text(SAVED.replace("mcpServers", key), encoding=encoding, newline=newline)
     assert McpServers(path).names == ["café", "web"]
     local, web = read_servers(path).values()
-    assert (local.args, local.env) == (["/data/${X}/é", "8", "C:\\d"], {"A": "/data/${X}", "B": "b"})
+    assert (local.args, local.env) == (["/data/${X}/é", "3.10", "C:\\d"], {"A": "/data/${X}", "B": "b"})
     assert (web.url, web.timeout) == ("https://example.com/mcp", 1800)
 
 
@@ -36,10 +38,10 @@ def test_a_file_as_it_is_really_saved(tmp_path, monkeypatch, encoding, newline, 
         (b"", "(?i)empty"),
         (b"{\n]", "line 2"),
         (b"[]", "mcpServers"),
-        (b"[" * 5000, "recursion|nest|deep"),
+        (b"[" * 5000, "nested"),
         (b'{"mcpServers": {"caf\xe9": {}}}', "UTF-8"),
-        (b'{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "(?i)duplicate"),
-        (b'{"mcpServers": {"a": {"command": "C:\\Users\\x.exe"}}}', "backslash"),
+        (b'{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "'a' twice"),
+        (b'{"mcpServers": {"a": {"command": "C:\\Users\\x.exe"}}}', "escape"),
     ],
     ids=range(8),
 )
@@ -64,6 +66,7 @@ def test_a_bad_file(tmp_path, content, cause):
         ({"command": "${WAYPOST_NOT_SET}"}, "WAYPOST_NOT_SET is not set"),
         ({"url": "localhost:80"}, "http://"),
         ({"url": "http://localhost", "type": "sse"}, "'sse' is not supported"),
+        ({"command": "x", "timeout": "soon"}, "soon"),
         ({"command": "x", "timeout": 30000}, "with the unit"),
     ],
 )

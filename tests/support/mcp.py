@@ -28,6 +28,6 @@ def filesystem_server(folder):
 
 
 def unruly_server(log, **settings):
-    """A stdio server with the tools echo, pid, fail, picture, sleep, freeze and die. It lists calls in `log`."""
+    """A stdio server whose tools can fail, sleep, freeze or die. It lists its calls in `log`."""
     script = Path(__file__).with_name("mcp_unruly.py")
     return {"command": sys.executable, "args": ["-I", str(script), str(log)], **settings}

@@ -45,7 +45,7 @@ class Client:
         free: bool = False,
     ) -> None:
         if not isinstance(model, Model):
-            raise SetupError(f"The model {label!r} is a {type(model).__name__}, not a pydantic-ai model.")
+            raise SetupError(f"The model {label} is a {type(model).__name__}, not a pydantic-ai model.")
         self._label, self._model, self._http, self._free = label, model, http, free
         self._secrets = [secret for secret in (*secrets, _own_key(model)) if secret]
         self.native_output = _native_output(model)
@@ -54,13 +54,16 @@ class Client:
     async def ask(self, question: Question, on_text: Callable[[str], None] | None) -> Object:
         try:
             response = await self._request(question, on_text)
+            # These SDKs take a cut stream for a whole one, and Anthropic's may stream without being asked.
+            if self._model.system in ("anthropic", "google") and not _finished(response):
+                raise ConnectionError("The stream ended before the reply did.")
         except WaypostError:
             raise
         except Exception as error:
             raise self._failure(error) from None  # The original may quote the key.
         if response.finish_reason == "content_filter":
             reason = self._printable(str((response.provider_details or {}).get("refusal", "content filter")))
-            raise CallError(f"The model {self._label!r} refused to answer: {reason}", code="model_error")
+            raise CallError(f"The model {self._label} refused to answer: {reason}", code="model_error")
         usage = response.usage
         return {
             "message": messages.record(response),
@@ -82,7 +85,7 @@ class Client:
             "model_request_parameters": messages.parameters(question),
             "instrument": False,
         }
-        if on_text is None or type(self._model).request_stream is Model.request_stream:
+        if on_text is None or not _streams(self._model):
             return await model_request(self._model, history, **options)
         async with model_request_stream(self._model, history, **options) as stream:
             async for event in stream:
@@ -92,10 +95,7 @@ class Client:
                         | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
                     ) if text:
                         on_text(text)
-            response = stream.get()
-        if self._model.system in ("anthropic", "google") and not _finished(response):
-            raise ConnectionError("the stream ended before the reply did")
-        return response
+            return stream.get()
 
     def _price(self, usage: RequestUsage) -> float | None:
         if self._free:
@@ -113,7 +113,7 @@ class Client:
             body = inner
         detail = self._printable(str(body or error) or type(error).__name__)
         what = f"answered {status}" if isinstance(status, int) and status != 200 else "failed"
-        message = f"The model {self._label!r} {what}: {detail}"
+        message = f"The model {self._label} {what}: {detail}"
         transient = isinstance(error, _TRANSIENT) or status in (408, 429, *range(500, 600))
         if transient and not isinstance(error, exceptions.ModelQuotaExceededError):
             delay = getattr(error, "retry_after", None)
@@ -140,6 +140,12 @@ def _native_output(model: Model) -> bool:
     # Older Gemini models refuse a response schema beside tools.
     with_tools = model.system != "google" or profile.get("google_supports_tool_combination")
     return bool(profile.get("supports_json_schema_output") and with_tools)
+
+
+def _streams(model: Model) -> bool:
+    """A model that a user wrote may only answer whole."""
+    inherited = type(model).request_stream is Model.request_stream
+    return not inherited and getattr(model, "stream_function", True) is not None
 
 
 def _finished(response: ModelResponse) -> bool:

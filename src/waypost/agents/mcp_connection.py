@@ -11,7 +11,7 @@ import math
 import os
 from contextlib import AsyncExitStack, suppress
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TextIO, cast
 
 import anyio
 import httpx2
@@ -49,7 +49,7 @@ class Connection:
         self._stop = asyncio.Event()
         # asyncio's own cancellation would break into the client's shutdown, and leave the process running.
         self._scope = anyio.CancelScope()
-        self._stderr = TemporaryFile("a+", errors="replace")  # noqa: SIM115  Closed when the task ends.
+        self._stderr = TemporaryFile("a+b")  # noqa: SIM115  Closed when the task ends.
         self._task = asyncio.create_task(self._hold())
 
     @property
@@ -62,7 +62,7 @@ class Connection:
             raise TransientError(self._say(f"cannot be reached: {self._fault}"), code="mcp_unavailable")
 
     async def usable(self) -> bool:
-        """A server may have died or hung while idle. Finding that out first keeps a call's outcome certain."""
+        """A server may have died or hung while idle. Knowing that first keeps a call's outcome certain."""
         if self._client and not self._retired and not self._calls:
             try:
                 await self._client.session.send_request(types.PingRequest(), types.EmptyResult, PING_TIMEOUT)
@@ -141,7 +141,7 @@ class Connection:
             process = StdioServerParameters(
                 command=server.command, args=server.args, env=server.env, cwd=server.cwd
             )
-            return stdio_client(process, self._stderr)
+            return stdio_client(process, cast(TextIO, self._stderr))  # Only its descriptor is used.
         http = httpx2.AsyncClient(
             headers=server.headers,
             timeout=httpx2.Timeout(None, connect=10),
@@ -163,8 +163,8 @@ class Connection:
             cause = (str(error) or type(error).__name__).rstrip(".") + self._status
         with suppress(ValueError):  # The file is closed if the connection has ended.
             size = os.fstat(self._stderr.fileno()).st_size
-            self._stderr.buffer.seek(max(0, size - 4000))
-            said = self._server.masked(self._stderr.buffer.read().decode(errors="replace")).strip()[-500:]
+            self._stderr.seek(max(0, size - 4000))
+            said = self._server.masked(self._stderr.read().decode(errors="replace")).strip()[-500:]
             cause += f". Its last output: {said}" if said else ""
         return cause
 

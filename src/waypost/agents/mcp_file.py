@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from waypost.errors import SetupError, suggest
+from waypost.definition.durations import parse_duration
+from waypost.definition.syntax import parse
+from waypost.errors import InvalidInput, SetupError, suggest
 
 TIMEOUT = 120.0
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")
@@ -44,46 +46,25 @@ def read_servers(config: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str
     """The enabled servers, or one `SetupError` that names the file and the cause."""
     source = "The MCP configuration" if isinstance(config, Mapping) else os.fspath(config)
     try:
-        document = config if isinstance(config, Mapping) else _parse(Path(config).expanduser().read_bytes())
-        entries = (
-            document.get("mcpServers", document.get("servers")) if isinstance(document, Mapping) else None
+        data = (
+            config if isinstance(config, Mapping) else parse(Path(config).expanduser().read_bytes(), ".json")
         )
-        if not isinstance(entries, Mapping):
-            raise ValueError('expected {"mcpServers": {"NAME": {…}}}.')
+        document = _members(data, 'the file, which holds "mcpServers",')
+        entries = _members(document.get("mcpServers", document.get("servers")), '"mcpServers"')
         servers = [_server(name, entry) for name, entry in entries.items()]
     except OSError as error:
         raise SetupError(f"{source}: {error.strerror}.", code="invalid_mcp") from None
-    except UnicodeError:
-        raise SetupError(f"{source}: save it as UTF-8.", code="invalid_mcp") from None
-    except (ValueError, RecursionError) as error:
-        raise SetupError(
-            f"{source}: {str(error).replace('<string>:', 'line ')}", code="invalid_mcp"
-        ) from None
+    except (ValueError, InvalidInput) as error:
+        raise SetupError(f"{source}: {error}", code="invalid_mcp") from None
     return {server.name: server for server in servers if server}
-
-
-def _parse(data: bytes) -> Any:
-    import json5
-
-    text = data.decode(json.detect_encoding(data))
-    # JSON5 reads "C:\Users" as "C:Users" without a word.
-    if any(escape not in "\"\\/bfnrtu'\r\n" for escape in re.findall(r"\\(.)", _without_comments(text))):
-        raise ValueError("a backslash must be doubled in JSON, as in C:\\\\Users.")
-    return json5.loads(text, allow_duplicate_keys=False)
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', r"\1", text, flags=re.DOTALL)
 
 
 def _server(name: str, entry: Any) -> Server | None:
     try:
-        if not isinstance(entry, Mapping):
-            raise ValueError("expected an object.")
-        if entry.get("disabled") is True:
+        if _members(entry, "it").get("disabled") is True:
             return None
         return _Entry(name, {key: value for key, value in entry.items() if value is not None}).server
-    except ValueError as error:
+    except (ValueError, InvalidInput) as error:
         raise ValueError(f"server {name!r}: {error}") from None
 
 
@@ -117,14 +98,12 @@ class _Entry:
             raise ValueError(f'the transport {transport!r} is not supported; use "stdio" or "http".')
 
     def _table(self, key: str) -> dict[str, str]:
-        table = self.entry.get(key, {})
-        if not isinstance(table, Mapping):
-            raise ValueError(f'"{key}" must be an object.')
+        table = _members(self.entry.get(key, {}), f'"{key}"')
         return {name: self._text(value, f"{key}.{name}") for name, value in table.items()}
 
     def _text(self, value: Any, where: str) -> str:
         if isinstance(value, (int, float)):
-            return json.dumps(value)
+            return getattr(value, "text", None) or json.dumps(value)  # As it was written: 3.10 is not 3.1.
         if not isinstance(value, (str, os.PathLike)):
             raise ValueError(f'"{where}" must be text.')
         return _VARIABLE.sub(self._variable, os.fspath(value))
@@ -140,8 +119,15 @@ class _Entry:
 
 
 def _seconds(value: Any) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)(s?)", str(value))
     # Some hosts count seconds here and others milliseconds, so a large bare number could be either.
-    if not found or float(found[1]) == 0 or (float(found[1]) >= 1000 and not found[2]):
-        raise ValueError(f'"timeout" is {value!r}; give it in seconds with the unit, such as "30s".')
-    return float(found[1])
+    if re.fullmatch(r"\d{4,}(\.\d*)?", str(value)) or not (seconds := parse_duration(value)):
+        raise ValueError(f'"timeout" is {value}; give a length of time with the unit, such as "30s".')
+    return seconds
+
+
+def _members(value: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{what} must be an object.")
+    if repeated := getattr(value, "repeated", None):
+        raise ValueError(f"{what} has {repeated[0]!r} twice.")
+    return value

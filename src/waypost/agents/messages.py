@@ -8,6 +8,8 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestPart,
     ModelResponse,
+    TextPart,
+    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -19,6 +21,8 @@ from waypost.agents.models import Offer, Question
 from waypost.values import Json, Object, as_text, normalise
 
 _RESPONSE = TypeAdapter(ModelResponse)
+_PLAIN_PARTS = {"text": TextPart, "tool-call": ToolCallPart}
+_PLAIN_KEYS = {"part_kind", "content", "tool_name", "args", "tool_call_id"}
 # pydantic-ai derives some ids from a message's time, and a request must not depend on the clock.
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 
@@ -33,9 +37,20 @@ def history(question: Question) -> list[ModelMessage]:
             continue
         if parts:
             messages.append(ModelRequest(parts))
-        messages.append(_RESPONSE.validate_python({**well_formed(item["message"]), "timestamp": _NO_TIME}))
+        messages.append(_response(well_formed(item["message"])))
         parts = []
     return [*messages, ModelRequest(parts, instructions=well_formed(question.system) or None)]
+
+
+def _response(message: Object) -> ModelResponse:
+    """Text and tool calls were valid when recorded, and building them is a third of the cost of checking."""
+    if len(message) == 1 and all(
+        p["part_kind"] in _PLAIN_PARTS and p.keys() <= _PLAIN_KEYS for p in message["parts"]
+    ):
+        return ModelResponse(
+            [_PLAIN_PARTS[p["part_kind"]](**p) for p in message["parts"]], timestamp=_NO_TIME
+        )
+    return _RESPONSE.validate_python({**message, "timestamp": _NO_TIME})
 
 
 def _request_part(item: Object) -> ModelRequestPart:

@@ -81,6 +81,7 @@ class Route(NamedTuple):
     name: str
     url: str
     key: str | None
+    trusted: bool  # The host chose the address, so it may have the host's credentials.
 
 
 class Models:
@@ -89,7 +90,7 @@ class Models:
     def __init__(self) -> None:
         self._routes: dict[object, Route | None] = {}
         self._clients: dict[object, Client] = {}
-        self._preparing: dict[object, asyncio.Lock] = {}
+        self._preparing: dict[object, asyncio.Task[Client]] = {}
         self._importing = threading.Lock()
 
     def check(self, choice: Choice) -> None:
@@ -111,9 +112,12 @@ class Models:
 
     async def prepare(self, choice: Choice) -> None:
         """Import, build and load in a thread, so that the event loop goes on renewing leases."""
-        if _identity(choice) not in self._clients:
-            async with self._preparing.setdefault(_identity(choice), asyncio.Lock()):
-                await asyncio.to_thread(self._client, choice)
+        identity = _identity(choice)
+        if identity in self._clients:
+            return
+        if identity not in self._preparing or self._preparing[identity].done():
+            self._preparing[identity] = asyncio.create_task(asyncio.to_thread(self._client, choice))
+        await asyncio.shield(self._preparing[identity])  # The thread cannot be stopped; others may want it.
 
     async def ask(
         self, choice: Choice, question: Question, on_text: Callable[[str], None] | None = None
@@ -143,8 +147,8 @@ class Models:
                 return connect(choice, route)
         if _is_local(choice):
             model = import_module("waypost.agents.local").load(_local_name(choice))
-            return Client(choice.model, model, free=True)
-        return Client(choice.model, choice.registered)
+            return Client(repr(choice.model), model, free=True)
+        return Client(repr(choice.model), choice.registered)
 
 
 def _identity(choice: Choice) -> object:
@@ -179,7 +183,7 @@ def _route(choice: Choice) -> Route:
         raise SetupError(
             f"The model {choice.model!r} needs a key: set {provider.key_variables[0]}.", code="missing_key"
         )
-    return Route(prefix, name, url, key)
+    return Route(prefix, name, url, key, trusted=not choice.endpoint)
 
 
 def _url(choice: Choice, provider: Provider) -> str:

@@ -1,6 +1,5 @@
 """Build the pydantic-ai model for each provider: one attempt a call, and only the key that it was given."""
 
-import os
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -19,33 +18,15 @@ LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 def connect(choice: Choice, route: Route) -> Client:
     http = httpx2.AsyncClient(timeout=TIMEOUT, limits=LIMITS)
     model = _BUILDERS[route.provider](route, http)
-    if choice.endpoint and route.provider != "google":
-        # OPENAI_CUSTOM_HEADERS and ANTHROPIC_CUSTOM_HEADERS usually hold a gateway's key.
-        model.client._custom_headers = {}  # type: ignore[attr-defined]
-    return Client(choice.model, model, http=http, secrets=[route.key, urlsplit(route.url).password])
+    address = urlsplit(route.url)
+    host = address.netloc.rpartition("@")[2]
+    return Client(f"{choice.model!r} at {host}", model, http=http, secrets=[route.key, address.password])
 
 
 def _chat_completions(route: Route, http: httpx2.AsyncClient) -> Model:
-    from openai import AsyncAzureOpenAI, AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
-    from pydantic_ai.providers import infer_provider_class
+    from waypost.agents.completions import chat_model
 
-    url, key = route.url, route.key or NO_KEY
-    version = os.environ.get("OPENAI_API_VERSION") if route.provider == "azure" else None
-    sdk: AsyncOpenAI
-    if version and not url.endswith("/v1"):
-        sdk = AsyncAzureOpenAI(
-            azure_endpoint=url, api_version=version, api_key=key, http_client=http, max_retries=0
-        )
-    else:
-        if not urlsplit(url).path:
-            url += {"azure": "/openai/v1", "ollama": "/v1"}.get(route.provider, "")
-        sdk = AsyncOpenAI(base_url=url, api_key=key, http_client=http, max_retries=0)
-    provider = infer_provider_class(route.provider)(openai_client=sdk)  # type: ignore[call-arg]
-    # Without this flag, a stream that was cut counts as complete.
-    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    return OpenAIChatModel(route.name, provider=provider, profile=profile)
+    return chat_model(route, http)
 
 
 def _anthropic(route: Route, http: httpx2.AsyncClient) -> Model:
@@ -55,6 +36,8 @@ def _anthropic(route: Route, http: httpx2.AsyncClient) -> Model:
 
     url = route.url.removesuffix("/v1")  # The SDK adds it.
     sdk = AsyncAnthropic(base_url=url, api_key=route.key or NO_KEY, http_client=http, max_retries=0)
+    if not route.trusted:
+        sdk._custom_headers = {}  # From ANTHROPIC_CUSTOM_HEADERS, which usually holds a gateway's key.
     return AnthropicModel(route.name, provider=AnthropicProvider(anthropic_client=sdk))
 
 

@@ -37,17 +37,22 @@ class Signature:
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__, target)))
         try:
             self._read(target)
-        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+        except (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
             raise SetupError(f"{self._name} cannot be a tool: {reason}", code="unusable_tool") from None
 
     def check(self, arguments: Json) -> Object:
         """The arguments with types coerced and defaults filled in, or `InvalidInput`."""
-        checked = self._validate(arguments)
-        return {
-            name: normalise(getattr(checked, field), f"The argument {name}")
-            for name, field in self._fields.items()
-        }
+        checked = self._as_json(arguments)
+        # `bind` validates the recorded JSON again, so a validator that changes its own output would run
+        # something other than what a person approved.
+        for name, again in self._as_json(checked).items():
+            if again != checked[name]:
+                message = (
+                    f"The argument {name} changes each time that it is validated, so it cannot be recorded."
+                )
+                raise InvalidInput(message, code="invalid_arguments")
+        return checked
 
     def bind(self, checked: Object, context: object) -> Callable[[], Any]:
         """The call, ready to be made."""
@@ -85,6 +90,12 @@ class Signature:
             kind = typing.Optional[kind]  # noqa: UP045  `limit: int = None` is common.
         return Annotated[(kind, *notes)], default
 
+    def _as_json(self, arguments: Json) -> Object:
+        typed = self._validate(arguments)
+        return {
+            name: normalise(getattr(typed, f), f"The argument {name}") for name, f in self._fields.items()
+        }
+
     def _validate(self, arguments: Json) -> BaseModel:
         if not isinstance(arguments, dict):
             raise InvalidInput("The arguments must be a JSON object.", code="invalid_arguments")
@@ -120,7 +131,7 @@ def _is_context(parameter: inspect.Parameter, target: Any) -> bool:
         return parameter.name == "ctx"
     try:
         kind = _annotation(parameter, target)
-    except NameError:
+    except (NameError, AttributeError):
         return bool(_CONTEXT_TEXT.fullmatch(str(parameter.annotation)))
     names = {
         (getattr(k, "__module__", ""), getattr(k, "__name__", "")) for k in (kind, *typing.get_args(kind))

@@ -76,7 +76,9 @@ class ScriptedModel(FunctionModel):
         )
         self.requests.append(request)
         reply = self._next(request.agent)
-        if callable(reply):
+        if isinstance(reply, type):
+            reply = reply()
+        elif callable(reply):
             reply = reply(request)
             reply = await reply if inspect.isawaitable(reply) else reply
         if isinstance(reply, BaseException):
