@@ -81,11 +81,14 @@ UNREADABLE = [
     ("w.json", "[" * 100_000, "64 deep"),
     ("w.json", "[" * 65 + "]" * 65, "64 deep"),
     ("w.json", " " * (5 * 2**20 + 1), "5 MB"),
-    ("w.yaml", "[" * 100_000, "64 deep"),
+    ("w.yaml", "[" * 100_000, "nest"),
+    ("w.yaml", "[" * 70 + "]" * 70, "64 deep"),
     ("w.yaml", BOMB, "5 MB"),
     ("w.yaml", "a: &a [*a]", "no anchor"),
     ("w.yaml", "Agents:\n  a: {Wait: 1}\n  a: {Wait: 2}", "'a' is given twice"),
     ("w.yaml", "Agents:\n\ta: 1", "a tab"),
+    ("w.yaml", "Name:\xa0W\nAgents: {}", "no-break space"),
+    ("w.yaml", "```yaml\nName: W", "at '`'"),
     ("w.yaml", "Name: {{input}}", "put it in quotes"),
     ("w.yaml", "Name: !!python/name:os.getcwd", "tag"),
     ("w.yaml", "Name: a\n---\nName: b", "2 YAML documents"),
@@ -150,6 +153,12 @@ def test_unknown_keys_of_an_agent_are_dropped_with_a_warning():
     )
     assert [warning.split("'")[1] for warning in workflow.warnings] == ["Messages", "CustomHeaders", "Odd"]
     assert "hush" not in workflow.export_json() + str(workflow.warnings)
+
+
+def test_numbers_and_booleans_may_be_in_quotes():
+    node = agent(Retry={"MaxAttempts": "5", "OnlyTransient": "False"})
+    retry = Workflow.from_dict(file({"a": node})).export()["Agents"]["a"]["Retry"]
+    assert retry == {"MaxAttempts": 5, "OnlyTransient": False}
 
 
 def test_branch_means_thread():

@@ -23,6 +23,7 @@ from waypost.definition.schema import (
     Node,
     OnError,
     ToolSpec,
+    defaults,
     file_key,
 )
 from waypost.errors import InvalidInput
@@ -92,10 +93,10 @@ def check_workflow(
 
 def _changed(block: Block) -> list[str]:
     """The fields that ask for something: exports of other tools write defaults out."""
-    fields = type(block).model_fields
+    unset = defaults(type(block))
     changed = []
     for name in sorted(block.model_fields_set):
-        value, default = getattr(block, name), fields[name].get_default(call_default_factory=True)
+        value, default = getattr(block, name), getattr(unset, name)
         if value != default and not (isinstance(default, Block) and not _changed(value)):
             changed.append(name)
     return changed

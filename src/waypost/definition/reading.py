@@ -29,6 +29,7 @@ from waypost.definition.schema import (
     Edge,
     Node,
     ToolSpec,
+    defaults,
     file_key,
     withheld,
 )
@@ -248,7 +249,7 @@ class Reader:
             fields.setdefault("name", "")
         if any(name not in fields for name in _required(kind)):
             return _BAD
-        block = kind.model_construct(**fields)
+        block = defaults(kind).model_copy(update=fields)
         if isinstance(block, Definition):
             checking.check_workflow(block, place, self.report, self._damaged)
         elif place.trail not in self._damaged:
@@ -278,6 +279,11 @@ def _scalar(kind: Any, raw: Any) -> Any:
     base, *notes = get_args(kind) if get_origin(kind) is Annotated else (kind,)
     if any(note is DURATION for note in notes):
         raw = parse_duration(raw)
+    elif base is not str and isinstance(raw, str):
+        if not isinstance(
+            unquoted := syntax.plain_scalar(raw.strip() if len(raw) < 100 else ""), (str, NoneType)
+        ):
+            return _scalar(kind, unquoted)
     elif isinstance(raw, (int, float)) and not isinstance(raw, bool):
         if base is str and isinstance(raw, syntax.Written):
             raw = raw.text

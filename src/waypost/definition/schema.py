@@ -6,6 +6,7 @@ everything.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasGenerator, BaseModel, ConfigDict, Field, WithJsonSchema
@@ -290,6 +291,12 @@ class Definition(Block):
 
 for _block in (ToolSpec, AgentSpec, Node):
     _block.model_rebuild()
+
+
+@cache
+def defaults(block: type[Block]) -> Block:
+    """A block with nothing set. Copying it is many times faster than `model_construct`."""
+    return block.model_construct()
 
 
 def file_key(block: type[Block], field: str) -> str:

@@ -112,8 +112,12 @@ def _parse_yaml(text: str) -> Json:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, column = (mark.line, mark.column) if mark else (0, 0)
-        tab = "\t" in "".join(text.split("\n")[line : line + 1])[: column + 1]
-        cause = "a tab is used to indent, where only spaces may be" if tab else error.problem
+        lines = text.split("\n")
+        cause = f"{error.problem}, at {''.join(lines[line : line + 1])[column : column + 1]!r}"
+        if "\t" in "".join(lines[line : line + 1])[: column + 1]:
+            cause = "a tab is used to indent, where only spaces may be"
+        elif "\xa0" in "".join(lines[max(line - 1, 0) : line + 1]):
+            cause += ". A no-break space on this line or the one before may be the cause"
         raise InvalidInput(f"line {line + 1}, column {column + 1}: Not valid YAML: {cause}.") from None
     except yaml.reader.ReaderError as error:
         raise InvalidInput(f"byte {error.position}: Not valid YAML: {error.reason}.") from None
@@ -190,6 +194,11 @@ def _scalar(event: Any) -> Json:
     text: str = event.value
     if event.tag.endswith(":str") if event.tag else event.style:
         return text
+    return plain_scalar(text)
+
+
+def plain_scalar(text: str) -> Json:
+    """What text means without its quotes."""
     if text in _WORDS:
         return _WORDS[text]
     return _Integer(text) if _INTEGER.match(text) else _Float(text) if _FLOAT.match(text) else text
