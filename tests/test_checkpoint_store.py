@@ -3,8 +3,8 @@ import dataclasses
 from datetime import date
 
 import pytest
-from support.buckets import MemoryBucket
 
+from support.buckets import MemoryBucket
 from waypost import CheckpointStore
 from waypost.errors import Conflict, InvalidInput, NotFound, SetupError, StoreError
 from waypost.stores.memory import MemoryStore

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from agent_framework import WorkflowCheckpoint
 from agent_framework.exceptions import WorkflowCheckpointException
-from support.buckets import MemoryBucket
 
+from support.buckets import MemoryBucket
 from waypost.adapters.maf import WaypostCheckpointStorage
 from waypost.stores.memory import MemoryStore
 from waypost.stores.objects import ObjectStore

@@ -16,7 +16,8 @@ _HOMES = {
         "TransientError", "WaypostError",
     ],
     "log.store": ["Listing", "Query", "Store"],
-    "log.views": ["Checkpoint", "Event", "Page", "Request", "Run", "RunSummary", "Session", "Visit"],
+    "log.views": ["Checkpoint", "Event", "Page", "Request", "Run", "RunSummary", "Session", "VisitDetail",
+                  "WorkflowSummary"],
     "runtime.context": ["Context"],
 }  # fmt: skip
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
@@ -29,3 +30,33 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module 'waypost' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"waypost.{_MODULES[name]}"), name)
         return value
+
+else:
+    from waypost.definition.builder import Agent as Agent
+    from waypost.definition.registry import Registry as Registry
+    from waypost.definition.when import when as when
+    from waypost.definition.workflow import Workflow as Workflow
+    from waypost.engine.blocking import SyncEngine as SyncEngine
+    from waypost.engine.checkpoint_store import CheckpointStore as CheckpointStore
+    from waypost.engine.engine import Engine as Engine
+    from waypost.errors import Conflict as Conflict
+    from waypost.errors import DefinitionError as DefinitionError
+    from waypost.errors import InvalidInput as InvalidInput
+    from waypost.errors import NotFound as NotFound
+    from waypost.errors import SetupError as SetupError
+    from waypost.errors import StoreError as StoreError
+    from waypost.errors import TransientError as TransientError
+    from waypost.errors import WaypostError as WaypostError
+    from waypost.log.store import Listing as Listing
+    from waypost.log.store import Query as Query
+    from waypost.log.store import Store as Store
+    from waypost.log.views import Checkpoint as Checkpoint
+    from waypost.log.views import Event as Event
+    from waypost.log.views import Page as Page
+    from waypost.log.views import Request as Request
+    from waypost.log.views import Run as Run
+    from waypost.log.views import RunSummary as RunSummary
+    from waypost.log.views import Session as Session
+    from waypost.log.views import VisitDetail as VisitDetail
+    from waypost.log.views import WorkflowSummary as WorkflowSummary
+    from waypost.runtime.context import Context as Context

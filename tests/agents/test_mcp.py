@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from support.mcp import filesystem_server, unruly_server
 
+from support.mcp import filesystem_server, unruly_server
 from waypost.agents import mcp_connection
 from waypost.agents.mcp import McpServers
 from waypost.errors import CallError, SetupError, TransientError

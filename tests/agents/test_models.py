@@ -9,8 +9,8 @@ import pytest
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
-from support.openai_server import API_KEY, Held, OpenAIServer, Status
 
+from support.openai_server import API_KEY, Held, OpenAIServer, Status
 from waypost.agents.models import PROVIDERS, Choice, Models, Question
 from waypost.errors import CallError, SetupError, TransientError
 from waypost.testing.scripted import ScriptedModel

@@ -5,9 +5,9 @@ import socket
 from dataclasses import replace
 
 import pytest
+
 from support.model_servers import SIGNATURE, AnthropicServer, GoogleServer
 from support.openai_server import API_KEY, Cut, Held, OpenAIServer, Status, call
-
 from waypost.agents.models import PROVIDERS, Choice, Models, Offer, Question
 from waypost.errors import CallError, TransientError
 from waypost.values import decode, encode

@@ -6,8 +6,8 @@ from typing import get_args
 
 import pytest
 from pydantic import BaseModel
-from support.definitions import agent, edge, file, problems
 
+from support.definitions import agent, edge, file, problems
 from waypost import Agent, InvalidInput, Registry, Workflow, when
 from waypost.definition.schema import ConditionType
 

@@ -1,6 +1,6 @@
 import pytest
-from support.definitions import agent, edge, file, problems
 
+from support.definitions import agent, edge, file, problems
 from waypost import Workflow
 from waypost.definition.workflow import posted
 

@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.definitions import agent, edge, file
 
+from support.definitions import agent, edge, file
 from waypost import DefinitionError, Registry, Workflow
 from waypost.definition.schema import withheld
 from waypost.definition.workflow import file_schema, resolve, restore

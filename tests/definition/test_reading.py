@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from support.definitions import agent, edge, file, problems
 
+from support.definitions import agent, edge, file, problems
 from waypost import InvalidInput, Workflow
 from waypost.definition.durations import format_duration, parse_duration
 

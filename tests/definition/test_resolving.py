@@ -2,8 +2,8 @@ import json
 
 import pytest
 from pydantic import BaseModel
-from support.definitions import agent, edge, file
 
+from support.definitions import agent, edge, file
 from waypost import Registry, SetupError, Workflow
 from waypost.definition.schema import walk_definitions
 from waypost.definition.workflow import resolve, restore

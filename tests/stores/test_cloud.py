@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 import pytest
+
 from support.proxy import Proxy
 from support.services import HOST, free_port
-
 from waypost.errors import InvalidInput, SetupError, StoreError
 from waypost.log.store import Listing, Query
 from waypost.stores import cloud, open_store

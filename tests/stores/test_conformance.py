@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support.stores import listing
 
+from support.stores import listing
 from waypost.log.store import Query
 from waypost.stores.memory import MemoryStore
 from waypost.testing import StoreConformance

@@ -2,8 +2,8 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.stores import QUERIES, listing
 
+from support.stores import QUERIES, listing
 from waypost.log.store import Listing, Query
 from waypost.stores.memory import MemoryStore
 from waypost.testing import StoreConformance

@@ -4,8 +4,8 @@ import random
 from contextlib import suppress
 
 import pytest
-from support.buckets import MemoryBucket
 
+from support.buckets import MemoryBucket
 from waypost.errors import SetupError, StoreError
 from waypost.log.store import Listing, Query
 from waypost.stores.objects import ObjectStore

@@ -5,10 +5,10 @@ import socket
 import traceback
 
 import pytest
+
 from support.proxy import Proxy
 from support.services import HOST, Postgres, free_port
 from support.stores import QUERIES, listing, opened
-
 from waypost.errors import InvalidInput, SetupError, StoreError
 from waypost.log.store import Query
 from waypost.stores import open_store

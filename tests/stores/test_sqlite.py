@@ -6,8 +6,8 @@ import threading
 from contextlib import closing
 
 import pytest
-from support.stores import QUERIES, listing, opened
 
+from support.stores import QUERIES, listing, opened
 from waypost.errors import InvalidInput, SetupError, StoreError
 from waypost.log.store import Query
 from waypost.stores import open_store

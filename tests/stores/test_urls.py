@@ -4,8 +4,8 @@ import traceback
 from pathlib import Path
 
 import pytest
-from support.stores import opened
 
+from support.stores import opened
 from waypost.errors import InvalidInput
 from waypost.stores import open_store
 from waypost.stores.memory import MemoryStore

@@ -1,0 +1,102 @@
+"""What changes when a run's history becomes another run's beginning."""
+
+from waypost.core import order, tree
+from waypost.core.state import Scope, State
+from waypost.definition.conditions import MISSING, dig
+from waypost.definition.graph import Unit
+from waypost.errors import InvalidInput, suggest
+from waypost.values import Json, Object
+
+
+def detach(state: State) -> None:
+    """Drop what was the origin's alone: its driver, its hold on the session, its failure, and its permissions."""
+    state.claim, state.idle, state.takeovers, state.owes_session = None, False, 0, False
+    state.budget_refused = False
+    for visit in state.visits.values():
+        for call in [call for call in visit.calls if call.endswith((":approval", ":uncertain"))]:
+            answer = visit.calls[call]
+            is_result = call.endswith(":uncertain") and "value" in answer
+            if (
+                answer.get("decision") == "approve"
+                and not is_result
+                and call.split(":")[0] not in visit.calls
+            ):
+                del visit.calls[call]
+                visit.reasked += 1
+    for request in state.requests.values():
+        request.pop("noticed", None)
+        state.unnoticed[request["request"]] = None
+    tree.thaw_scope(state, state.root)
+
+
+def edited_outcome(state: State, target: str, value: Json) -> tuple[str, Object]:
+    """The node that `node.key` names, and its outcome with that key changed."""
+    name, _, key = target.partition(".")
+    done = {name: node.result for name, node in state.root.nodes.items() if node.result}
+    if name not in done:
+        raise InvalidInput(
+            f"Cannot set {target!r}: at this checkpoint the nodes with outputs are "
+            f"{', '.join(done) or 'none'}.{suggest(name, list(done))}"
+        )
+    outputs, node = done[name].outputs, state.root.program.nodes[name]
+    outcome = {part: item for part, item in done[name].outcome.items() if part in ("value", "extra", "by")}
+    whole = outcome.get("value")
+    fields = {field.lower(): field for field in whole} if isinstance(whole, dict) else {}
+    key = next((known for known in (key, *outputs) if known in outputs and known.lower() == key.lower()), key)
+    if key == node.output_key or (
+        key in outputs and key == ("response" if node.handoff_targets else "result")
+    ):
+        return name, {**outcome, "value": value}
+    if key in outcome.get("extra", ()) or (key == "handoff_target" and node.handoff_targets):
+        return name, {**outcome, "extra": {**outcome.get("extra", {}), key: value}}
+    if isinstance(whole, dict) and dig(whole, [key]) is not MISSING:
+        return name, {**outcome, "value": {**whole, fields[key.lower()]: value}}
+    raise InvalidInput(f"Cannot set {target!r}: the outputs of {name!r} are {', '.join(outputs) or 'none'}.")
+
+
+def edit(state: State, name: str, outcome: Object) -> None:
+    """Change a node's outputs, and reconsider all that has not finished because of them."""
+    scope, graph = state.root, state.root.program.graph
+    node = scope.nodes[name]
+    assert node.result is not None
+    old, node.result = node.result, order.index(scope, name, outcome, list(node.result.order))
+    for visit in list(scope.children.values()):
+        if graph.sees(visit.place, name):
+            tree.remove(state, visit)
+            undone = scope.nodes[visit.place]
+            undone.visits, undone.passes, undone.reads = undone.visits - 1, max(undone.passes - 1, 0), None
+            undone.status = "completed" if undone.result else "pending"
+    loops = [scope.loops.get(loop.name) for loop in graph.nodes[name].loops]
+    if node.settled and all(loop and name in loop.before for loop in loops):
+        node.fired, node.status, node.poisoned = outcome["fired"], "completed", False
+        node.followed = node.followed and any(
+            _ran(scope, graph.edges[edge][1]) for edge in old.outcome["fired"]
+        )
+        for loop in filter(None, loops):
+            loop.settled = False
+        _reconsider(scope, graph.root, name)
+    order.recount(state, scope)
+
+
+def _ran(scope: Scope, name: str) -> bool:
+    return name in scope.nodes and scope.nodes[name].visits > 0
+
+
+def _reconsider(scope: Scope, level: Unit, source: str) -> None:
+    """Units after `source` that were skipped become pending again."""
+    for unit in level.body:
+        loop = scope.loops.get(unit.name) if unit.body else None
+        if loop and not loop.settled:
+            _reconsider(scope, unit, source)
+        elif order.is_settled(scope, unit) and scope.program.graph.meet(unit.name, source)[1]:
+            if unit.loops:
+                ran = any(name in scope.loops[level.name].before for name in unit.members)
+            else:
+                ran = any(_ran(scope, name) for name in unit.members)
+            if not ran:
+                if loop:
+                    del scope.loops[unit.name]
+                for name in unit.members:
+                    node = scope.nodes[name]
+                    node.settled, node.fired, node.poisoned = False, (), False
+                    node.status = node.status if node.visits else "pending"

@@ -1,0 +1,132 @@
+"""Which units of a scope are ready, and which edges lead to them.
+
+A unit is ready once every unit that it waits for has settled. A level whose body has settled is ready again,
+for its verdict: another iteration, the loop's end, or the scope's.
+"""
+
+from collections import Counter
+
+from waypost.core.state import LoopState, Result, Scope, State
+from waypost.definition.graph import Unit
+from waypost.values import Object
+
+
+def is_settled(scope: Scope, unit: Unit) -> bool:
+    known = scope.loops.get(unit.name) if unit.body else scope.nodes.get(unit.name)
+    return known is not None and known.settled
+
+
+def settle(state: State, scope: Scope, unit: Unit) -> None:
+    ready, arrived, level = scope.ready, scope.arrived, unit.parent
+    assert level is not None
+    ready.pop(unit, None)
+    for other in unit.then:
+        count = arrived.pop(other, 0) + 1
+        if count < other.waits_for:
+            arrived[other] = count
+        elif not is_settled(scope, other):  # In an edited fork, it may have run already.
+            ready[other] = None
+    scope.unsettled[level] -= 1
+    if not scope.unsettled[level]:
+        ready[level] = None
+    state.stirred[scope.id] = scope
+
+
+def begin_iteration(scope: Scope, unit: Unit) -> None:
+    loop = scope.loops.setdefault(unit.name, LoopState())
+    loop.returned = returning(scope, unit) if loop.iteration else ()
+    loop.iteration += 1
+    loop.before = {}
+    for name in unit.members:
+        node = scope.node(name)
+        node.settled, node.fired, node.poisoned = False, (), False
+        if name != unit.name:
+            scope.loops.pop(name, None)
+    del scope.ready[unit]
+    scope.unsettled[unit] = len(unit.body)
+    for inner in unit.body:
+        if not inner.waits_for:
+            scope.ready[inner] = None
+
+
+def returning(scope: Scope, loop: Unit) -> list[int]:
+    """The back edges of a loop that have fired in this iteration."""
+    graph = scope.program.graph
+    edges = graph.into[loop.name]
+    return [e for e in edges if e in graph.back_edges and e in scope.node(graph.edges[e][0]).fired]
+
+
+def arrivals(scope: Scope, unit: Unit) -> tuple[list[int], bool]:
+    """The edges that have fired into a ready unit, and whether an error policy above it skips it."""
+    graph = scope.program.graph
+    fired, poisoned = [], False
+    for edge in scope.program.entering(unit):
+        name = graph.edges[edge][0]
+        if edge in graph.back_edges:
+            if edge in scope.loops[graph.edges[edge][1]].returned:
+                fired.append(edge)
+        elif not unit.loops or _first_pass(scope, unit, graph.nodes[name].loops):
+            source = scope.nodes[name]
+            poisoned = poisoned or source.poisoned
+            if edge in source.fired:
+                fired.append(edge)
+    if poisoned and any(scope.program.kinds[edge] == "UpstreamAllDone" for edge in fired):
+        poisoned = False
+    return fired, poisoned
+
+
+def is_entry(scope: Scope, unit: Unit) -> bool:
+    return not scope.program.graph.entries.isdisjoint(unit.members) and _first_pass(scope, unit, ())
+
+
+def _first_pass(scope: Scope, unit: Unit, shared: tuple[Unit, ...]) -> bool:
+    """What comes from outside a loop counts only in its first iteration."""
+    return all(scope.loops[loop.name].iteration == 1 for loop in unit.loops if loop not in shared)
+
+
+def publish(scope: Scope, unit: Unit, outcome: Object) -> None:
+    """Make a visit's outputs the node's latest."""
+    node = scope.node(unit.name)
+    order: list[int] = []
+    for around in unit.loops:
+        loop = scope.loops[around.name]
+        loop.before.setdefault(unit.name, node.result)
+        order += around.rank, loop.iteration
+    order.append(unit.rank)
+    node.result = index(scope, unit.name, outcome, order)
+
+
+def index(scope: Scope, name: str, outcome: Object, order: list[int]) -> Result:
+    outputs = scope.program.outputs(name, outcome)
+    producers, bit = scope.producers, 1 << order[0]
+    for key in outputs:
+        producers[key] = producers.get(key, 0) | bit
+        key = "~" + key.lower()
+        producers[key] = producers.get(key, 0) | bit
+    return Result(outcome, order, outputs)
+
+
+def recount(state: State, scope: Scope) -> None:
+    """Work out what is ready from what has settled: for a new scope, a snapshot or an edited fork."""
+    scope.ready.clear()
+    scope.arrived.clear()
+    running = {visit.place for visit in scope.children.values()}
+    levels = [scope.program.graph.root]
+    for level in levels:
+        left, arrived = level.body, Counter[Unit]()
+        if scope.nodes:
+            left = [unit for unit in level.body if not is_settled(scope, unit)]
+            arrived.update(other for unit in set(level.body).difference(left) for other in unit.then)
+        scope.unsettled[level] = len(left)
+        if not left:
+            scope.ready[level] = None
+        for unit in left:
+            if unit.body and unit.name in scope.loops:
+                levels.append(unit)
+            elif arrived.get(unit, 0) < unit.waits_for:
+                if unit in arrived:
+                    scope.arrived[unit] = arrived[unit]
+            elif unit.body or unit.name not in running:
+                scope.ready[unit] = None
+    if scope.live:
+        state.stirred[scope.id] = scope

@@ -1,0 +1,190 @@
+"""What happens next. `plan` emits the records that follow from a state; each is applied before it goes on."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from waypost.core import data
+from waypost.core.order import arrivals, is_entry, returning
+from waypost.core.state import Scope, State, Visit
+from waypost.core.tree import has_room
+from waypost.definition.graph import Unit
+from waypost.values import Object
+
+Emit = Callable[[Object], None]
+
+PLANNED = frozenset(
+    {"started", "skipped", "reused", "iteration", "loop_ended", "halted", "woke", "run_ended"}
+)
+"""Records that hold no news: planning again would give them again."""
+
+MAX_TAKEOVERS = 5
+_WOKEN_LOOKED_AT = 64
+
+
+def plan(state: State, now: float, emit: Emit) -> None:
+    if state.takeovers >= MAX_TAKEOVERS:
+        node = next((visit.label for visit in state.working.values()), None)
+        message = (
+            f"The run's process died {MAX_TAKEOVERS} times in a row with no new result. "
+            "Mend what kills it, then resume the run."
+        )
+        emit(
+            {
+                "t": "run_ended",
+                "status": "failed",
+                "error": {"code": "crash_loop", "message": message, "node": node},
+            }
+        )
+        return
+    while state.timers and (timer := state.next_timer()) and timer[0] <= now:
+        emit({"t": "expired", "visit": timer[1], "call": timer[2]})
+    if state.signals:
+        for record in deliveries(state, now):
+            emit(record)
+    # In this order, an item whose child workflow goes on keeps its place ahead of items that have not begun.
+    while not state.ended and (
+        (state.stirred and any([_advance(state, scope, emit) for scope in list(state.stirred.values())]))  # noqa: C419
+        or (state.woken and _admit(state, emit))
+        or (state.mapping and any(_map(state, visit, emit) for visit in list(state.mapping.values())))
+        or (state.stirred and _give_up(state, emit))
+    ):
+        pass
+
+
+def deliveries(state: State, now: float) -> Iterator[Object]:
+    """Answers for the requests that wait for a signal that has come."""
+    for request in list(state.requests.values()):
+        name, until = request.get("signal"), request.get("until")
+        if (until is None or now < until) and any(signal["name"] == name for signal in state.signals):
+            yield {"t": "answered", "request": request["request"], "decision": "approve", "signal": name}
+
+
+def _advance(state: State, scope: Scope, emit: Emit) -> bool:
+    moved = False
+    while scope.ready and scope.error is None:
+        unit = next(iter(scope.ready))
+        if unit.parent is None:
+            emit(_end(scope, None))
+            return True
+        record = (
+            _verdict(scope, unit) if unit.body and unit.name in scope.loops else _begin(state, scope, unit)
+        )
+        if record is None:
+            return moved
+        emit(record)
+        moved = True
+    if scope.error is None:
+        del state.stirred[scope.id]
+    return moved
+
+
+def _begin(state: State, scope: Scope, unit: Unit) -> Object | None:
+    """How a ready unit begins; None while there is no room for it."""
+    fired, poisoned = arrivals(scope, unit)
+    path = scope.id + unit.name
+    if poisoned or not (fired or is_entry(scope, unit)):
+        return {
+            "t": "skipped",
+            "loop" if unit.body else "node": path,
+            **({"poisoned": True} if poisoned else {}),
+        }
+    if unit.body:
+        return {"t": "iteration", "loop": path}
+    node = scope.node(unit.name)
+    record = {"t": "started", "visit": f"{path}.{node.visits + 1}"}
+    options = scope.program.settings.iteration_options
+    if unit.loops and options.use_change_aware_iteration and unit.name not in options.always_dirty_nodes:
+        spec = scope.program.nodes[unit.name]
+        if spec.agent is not None or spec.function is not None:
+            record["reads"] = data.digest_of_reads(state, scope, unit.name)
+            if record["reads"] == node.reads and node.result and "value" in node.result.outcome:
+                return {"t": "reused", "node": path}
+    return record if has_room(state, scope) else None
+
+
+def _verdict(scope: Scope, unit: Unit) -> Object:
+    """What follows an iteration whose body has settled."""
+    path, settings, graph = scope.id + unit.name, scope.program.settings, scope.program.graph
+    if not returning(scope, unit):
+        return {"t": "loop_ended", "loop": path}
+    if _converged(scope, unit):
+        why, how = "converged", "stopped changing"
+    elif any(scope.nodes[name].passes >= settings.max_iterations for name in unit.members):
+        why, how = "limit", f"reached its limit of {settings.max_iterations} iterations"
+    else:
+        return {"t": "iteration", "loop": path}
+    exits = [edge for name in unit.members for edge in graph.out_of[name] if graph.leaves(edge, unit)]
+    if not exits or any(fired_if_exhausted(scope, graph.edges[edge][0], edge) for edge in exits):
+        return {"t": "loop_ended", "loop": path, "why": why}
+    node = scope.label + unit.name
+    message = (
+        f"The loop at {node!r} {how}, and no edge out of it fired. A LoopExhausted edge would catch this."
+    )
+    return {
+        "t": "halted",
+        "scope": scope.id,
+        "error": {"code": "loop_exhausted", "message": message, "node": node},
+    }
+
+
+def fired_if_exhausted(scope: Scope, name: str, edge: int) -> bool:
+    node = scope.nodes[name]
+    ran = node.result and all(name in scope.loops[loop.name].before for loop in _running_loops(scope, name))
+    return edge in (node.result.outcome.get("exhausted", node.fired) if node.result and ran else node.fired)
+
+
+def _running_loops(scope: Scope, name: str) -> Iterator[Unit]:
+    return (loop for loop in scope.program.graph.nodes[name].loops if loop.name in scope.loops)
+
+
+def _converged(scope: Scope, unit: Unit) -> bool:
+    options = scope.program.settings.iteration_options
+    if not (options.use_change_aware_iteration and options.enable_auto_convergence):
+        return False
+    pairs = ((before, scope.nodes[name].result) for name, before in scope.loops[unit.name].before.items())
+    return all(
+        old and new and data.comparable(scope, old.outputs) == data.comparable(scope, new.outputs)
+        for old, new in pairs
+    )
+
+
+def _admit(state: State, emit: Emit) -> bool:
+    moved = False
+    for visit in list(islice(state.woken.values(), _WOKEN_LOOKED_AT)):
+        if has_room(state, None if visit.busy else visit.parent):
+            emit({"t": "woke", "visit": visit.id})
+            moved = True
+    return moved
+
+
+def _map(state: State, visit: Visit, emit: Emit) -> bool:
+    items, moved = visit.items, False
+    assert items is not None
+    total = len(items.values)
+    if visit.status != "parked":
+        return False
+    if items.done == total or (items.error and not visit.busy):
+        emit({"t": "gathered", "visit": visit.id})
+        return True
+    while items.started < total and not items.error and not state.budget_request and has_room(state, visit):
+        emit({"t": "started", "visit": f"{visit.id}.{items.started}"})
+        moved = True
+    if items.started == total and not items.error:
+        del state.mapping[visit.id]
+    return moved
+
+
+def _give_up(state: State, emit: Emit) -> bool:
+    """End the innermost failed scope in which nothing works any more."""
+    failed = [scope for scope in state.stirred.values() if scope.error and not scope.busy]
+    if failed:
+        scope = max(failed, key=lambda scope: len(scope.id))
+        emit(_end(scope, scope.error))
+    return bool(failed)
+
+
+def _end(scope: Scope, error: Object | None) -> Object:
+    record: Object = {"t": "child_ended", "scope": scope.id}
+    if scope.parent is None:
+        record = {"t": "run_ended", "status": "failed" if error else "completed"}
+    return {**record, "error": error} if error else record

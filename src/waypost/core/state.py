@@ -1,0 +1,235 @@
+"""What a run's log folds to.
+
+Unfinished work is a tree. A scope is one execution of a graph: the run's own, or a child workflow's. Its
+children are its unfinished visits. A visit's children are its items, its fallback and the scopes it opened.
+Ids are paths in that tree: `draft.2`, `each.1.17`, `main.1.fallback`, `child.1/`, `child.1/ask.1`.
+
+A visit is `working` (a driver should be performing it), `parked` (until one of the calls that it is `on` has
+a result), `woken` (waiting for room to work), or `frozen` (it, or something above it, failed). Finished
+visits leave the tree, so the state does not grow with the length of the run.
+
+Fields that are `derived` are indexes: a snapshot leaves them out and rebuilds them.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from heapq import heappop
+from typing import Any, Literal
+
+from waypost.core.program import Program
+from waypost.definition.graph import Unit
+from waypost.definition.schema import Node
+from waypost.values import Json, Object
+
+DERIVED = {"derived": True}
+
+
+def derived(factory: Any) -> Any:
+    return field(default_factory=factory, metadata=DERIVED, repr=False)
+
+
+@dataclass(slots=True)
+class Result:
+    """A finished visit's outcome, its place in logical order, and the outputs that follow from it."""
+
+    outcome: Object
+    order: list[int]
+    outputs: Object
+
+
+@dataclass(slots=True)
+class NodeState:
+    status: str = "pending"
+    visits: int = 0
+    passes: int = 0
+    """Visits, and iterations in which it was reused: what a loop's limit counts."""
+    result: Result | None = None
+    settled: bool = False
+    fired: Sequence[int] = ()
+    poisoned: bool = False
+    """It was skipped by an error policy. Like `settled` and `fired`, this is of the current iteration."""
+    followed: bool = False
+    """An edge that its last visit fired has led to another visit."""
+    reads: str | None = None
+    """A digest of what its last visit read, for change-aware iteration."""
+    spoke: bool = False
+    thread: Sequence[Object] = ()
+
+
+@dataclass(slots=True)
+class LoopState:
+    iteration: int = 0
+    """0 if the loop was skipped."""
+    settled: bool = False
+    returned: Sequence[int] = ()
+    """The back edges that began this iteration."""
+    before: dict[str, Result | None] = field(default_factory=dict)
+    """What members that have finished in this iteration had when it began."""
+
+
+@dataclass(slots=True)
+class Items:
+    """The progress of a `ForEach`."""
+
+    values: list[Json]
+    started: int = 0
+    done: int = 0
+    errors: list[Object] = field(default_factory=list)
+    said: dict[str, list[Object]] = field(default_factory=dict)
+    error: Object | None = None
+    live: bool = True
+    source: list[Json] | None = field(default=None, metadata=DERIVED)
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    id: str
+    program: Program = field(metadata=DERIVED, repr=False)
+    parent: "Visit | None" = field(metadata=DERIVED, repr=False)
+    input: Json = field(metadata=DERIVED)
+    call: str = ""
+    """The call of the parent that gets this scope's output."""
+    tool: str | None = None
+    label: str = ""
+    """What its nodes' names start with: `parent/`."""
+    private: bool = False
+    """It is an item's or a tool's, so several like it may run at once, and it stays out of the session."""
+    nodes: dict[str, NodeState] = field(default_factory=dict)
+    loops: dict[str, LoopState] = field(default_factory=dict)
+    error: Object | None = None
+    live: bool = True
+    children: dict[str, "Visit"] = derived(dict)
+    busy: int = field(default=0, metadata=DERIVED)
+    ready: OrderedDict[Unit, None] = derived(OrderedDict)
+    arrived: dict[Unit, int] = derived(dict)
+    unsettled: dict[Unit, int] = derived(dict)
+    producers: dict[str, int] = derived(dict)
+    """For each output key, and each `~key` in lower case, a bit for every top-level unit that has had it."""
+
+    def node(self, name: str) -> NodeState:
+        node = self.nodes.get(name)
+        if node is None:
+            node = self.nodes[name] = NodeState()
+        return node
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    id: str
+    scope: Scope = field(metadata=DERIVED, repr=False)
+    parent: "Scope | Visit" = field(metadata=DERIVED, repr=False)
+    place: str
+    """The node whose input it gets and whose outputs it makes."""
+    name: str
+    """The node that it runs: `place`, or that node's fallback."""
+    began: float
+    index: int | None = None
+    status: Literal["working", "parked", "woken", "frozen"] = "frozen"
+    on: Sequence[str] = ()
+    calls: dict[str, Object] = field(default_factory=dict)
+    waits: dict[str, Object] = field(default_factory=dict)
+    attempts: int = 0
+    retry: Object | None = None
+    worked: float = 0
+    excused: int = 0
+    """Model turns made before the run was last resumed, which count against no limit."""
+    reasked: int = 0
+    error: Object | None = None
+    delegated: bool = False
+    items: Items | None = None
+    children: "dict[str, Scope | Visit]" = derived(dict)
+    busy: int = field(default=0, metadata=DERIVED)
+    """1 if it is working, plus the number of its children that are busy."""
+
+    @property
+    def node(self) -> Node:
+        return self.scope.program.nodes[self.name]
+
+    @property
+    def label(self) -> str:
+        return self.scope.label + self.name
+
+
+@dataclass(slots=True, eq=False)
+class State:
+    start: Object = field(metadata=DERIVED)
+    """The record that started the run: its input, context, session and default model."""
+    root: Scope = field(metadata=DERIVED)
+    created: float = field(metadata=DERIVED)
+    updated: float = 0
+    ended: str | None = None
+    error: Object | None = None
+    output: Json = field(default=None, metadata=DERIVED)
+    claim: Object | None = None
+    idle: bool = False
+    takeovers: int = 0
+    """Since the last new result."""
+    resumes: int = 0
+    owes_session: bool = False
+    sealed: bool = False
+    """It failed and is being deleted, so it can no longer be resumed."""
+    usage: Object = field(default_factory=lambda: dict(NO_USAGE))
+    granted_at: Object = field(default_factory=lambda: dict(NO_USAGE))
+    budget_request: str | None = None
+    budget_refused: bool = False
+    warnings: list[Object] = field(default_factory=list)
+    answers: dict[str, str | None] = field(default_factory=dict)
+    """A digest of each closed request's answer; None if it expired."""
+    signals: list[Object] = field(default_factory=list)
+    signal_ids: dict[str, None] = field(default_factory=dict)
+    threads: dict[str, list[Object]] = field(default_factory=dict)
+    past: dict[str, Object] = field(default_factory=dict)
+    """How the nodes of finished child workflows ended."""
+    scopes: dict[str, Scope] = derived(dict)
+    visits: dict[str, Visit] = derived(dict)
+    working: dict[str, Visit] = derived(dict)
+    woken: OrderedDict[str, Visit] = derived(OrderedDict)
+    requests: dict[str, Object] = derived(dict)
+    unnoticed: dict[str, None] = derived(dict)
+    timers: list[tuple[float, str, str]] = derived(list)
+    stirred: dict[str, Scope] = derived(dict)
+    """Scopes, and below `ForEach` visits, for which `plan` may have something to do."""
+    mapping: dict[str, Visit] = derived(dict)
+    news: dict[str, None] = derived(dict)
+    """Working visits of which a call got its result from outside."""
+
+    @property
+    def status(self) -> str:
+        return self.ended or ("running" if self.claim else "waiting" if self.idle else "queued")
+
+    def next_timer(self) -> tuple[float, str, str] | None:
+        """The earliest deadline, with its visit and call."""
+        while self.timers:
+            until, visit, call = timer = self.timers[0]
+            if visit in self.visits and self.visits[visit].waits.get(call, {}).get("until") == until:
+                return timer
+            heappop(self.timers)
+        return None
+
+    def wakes_before(self, time: float) -> bool:
+        """Whether a timer, other than a request's deadline, fires before then."""
+        waits = (
+            self.visits[v].waits.get(call)
+            for until, v, call in self.timers
+            if until < time and v in self.visits
+        )
+        return any(wait and "request" not in wait for wait in waits)
+
+    def spent(self) -> str | None:
+        """The part of the budget that is used up, if any."""
+        budget = self.root.program.settings.budget
+        if budget is None:
+            return None
+        used = {key: (self.usage[key] or 0) - (self.granted_at[key] or 0) for key in self.usage}
+        for limit, amount, unit in (
+            (budget.max_model_calls, used["model_calls"], "model calls"),
+            (budget.max_tokens, used["input_tokens"] + used["output_tokens"], "tokens"),
+            (budget.max_cost, used["cost"], "USD"),
+        ):
+            if limit is not None and amount >= limit:
+                return f"{limit:.10g} {unit}"
+        return None
+
+
+NO_USAGE: Object = {"model_calls": 0, "input_tokens": 0, "output_tokens": 0, "cost": None}

@@ -1,0 +1,86 @@
+"""Which conversation a visit goes on with, and what it adds to it."""
+
+from collections.abc import Sequence
+
+from waypost.core import transcripts
+from waypost.core.data import prompt_of
+from waypost.core.state import State, Visit
+from waypost.values import Object, as_text
+
+
+def root_thread(state: State) -> str:
+    return state.root.program.settings.conversation.root_thread_id or "main"
+
+
+def forks(state: State) -> bool:
+    return state.root.program.settings.conversation.mode == "ForkThreadPerAgent"
+
+
+def name_of(state: State, visit: Visit) -> str | None:
+    """The session's thread that this visit belongs to, if any."""
+    conversation = state.root.program.settings.conversation
+    if conversation.mode == "None" or visit.scope.private:
+        return None
+    if conversation.mode == "SharedWorkflowThread":
+        return root_thread(state)
+    name = (conversation.thread_prefix or "") + visit.scope.label + visit.place
+    return f"{name}/agent" if forks(state) and name == root_thread(state) else name
+
+
+def is_kept(state: State, visit: Visit) -> bool:
+    """Whether anything will read this visit's messages after it."""
+    node = visit.scope.program.nodes[visit.place]
+    unwired = node.input_key is None and node.input_template is None and node.for_each is None
+    comes_back = unwired and bool(visit.scope.program.graph.nodes[visit.place].loops)
+    return comes_back or name_of(state, visit) is not None
+
+
+def history(state: State, visit: Visit) -> Sequence[Object]:
+    """What this run has put in the visit's thread so far."""
+    name = name_of(state, visit)
+    return visit.scope.nodes[visit.place].thread if name is None else state.threads.get(name, ())
+
+
+def opening(state: State, visit: Visit) -> list[Object]:
+    """The visit's first messages. None stands for the run's input, which is thereby kept once."""
+    run_input = as_text(state.root.input)
+    pieces = [None if piece == run_input else piece for piece in prompt_of(state, visit) if piece]
+    messages: list[Object] = [{"role": "user", "pieces": pieces}]
+    just_forked = forks(state) and name_of(state, visit) is not None and not history(state, visit)
+    if just_forked and pieces[:1] != [None] and state.root.input is not None:
+        messages.insert(0, {"role": "user", "pieces": [None]})
+    return messages
+
+
+def said(state: State, visit: Visit, missing: str | None = transcripts.UNFINISHED) -> list[Object]:
+    """All of the visit's own messages."""
+    count = transcripts.turns(visit.calls)
+    return [
+        *opening(state, visit),
+        *(m for n in range(count) for m in transcripts.turn(visit.calls, n, missing)),
+    ]
+
+
+def extend(state: State, visit: Visit, messages: list[Object]) -> None:
+    node = visit.scope.nodes[visit.place]
+    if (name := name_of(state, visit)) is not None:
+        state.threads.setdefault(name, []).extend(messages)
+    elif isinstance(node.thread, list):
+        node.thread.extend(messages)
+    else:
+        node.thread = messages
+    node.spoke = True
+
+
+def spelt(state: State, messages: Sequence[Object]) -> list[Object]:
+    """Messages with the run's input written out."""
+    run_input = as_text(state.root.input)
+    return [
+        {
+            "role": "user",
+            "text": "".join(run_input if piece is None else piece for piece in message["pieces"]),
+        }
+        if "pieces" in message
+        else message
+        for message in messages
+    ]

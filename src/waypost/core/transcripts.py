@@ -1,0 +1,88 @@
+"""An agent's messages, as they follow from its recorded calls.
+
+Turn `n` is the model's reply `m<n>`, the results `t<n>-<i>` of the tools that it called, and perhaps a note
+`u<n>` back to it: a request for repair, or a reviewer's comment.
+"""
+
+import json
+from typing import NamedTuple
+
+from waypost.values import Json, Object
+
+UNFINISHED = "The run was cancelled before this call had a result."
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: Json
+    """Text, if the model did not write JSON."""
+
+
+def parse(text: str) -> Json:
+    """Strict JSON, or `ValueError`."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    return value
+
+
+def text_of(message: Object) -> str:
+    return "".join(part.get("content", "") for part in message["parts"] if part["part_kind"] == "text")
+
+
+def tool_calls(message: Object) -> list[ToolCall]:
+    calls = []
+    for part in message["parts"]:
+        if part["part_kind"] == "tool-call":
+            arguments = part.get("args") or {}
+            try:
+                arguments = parse(arguments) if isinstance(arguments, str) else arguments
+            except ValueError:
+                arguments = part["args"]
+            calls.append(ToolCall(part["tool_call_id"], part["tool_name"], arguments))
+    return calls
+
+
+def turns(calls: dict[str, Object]) -> int:
+    count = 0
+    while f"m{count}" in calls:
+        count += 1
+    return count
+
+
+def turn(calls: dict[str, Object], number: int, missing: str | None = None) -> list[Object]:
+    """One turn's messages. A call without a result is left out, or has `missing` as its error."""
+    message = calls[f"m{number}"]["message"]
+    messages = [{"role": "assistant", "message": message}]
+    for i, call in enumerate(tool_calls(message)):
+        result = calls.get(f"t{number}-{i}") or (missing and {"value": missing, "error": True})
+        if result:
+            messages.append({"role": "tool", "id": call.id, "name": call.name, **result})
+    if f"u{number}" in calls:
+        messages.append({"role": "user", "text": calls[f"u{number}"]["value"]})
+    return messages
+
+
+def recall(calls: dict[str, Object], record: Object) -> Object:
+    """The record with its value: one that is already in a call's result is referred to, not written again."""
+    if "from" not in record:
+        return record
+    result = calls[record["from"]]
+    if "message" not in result:
+        return {**{key: result[key] for key in ("value", "extra", "by") if key in result}, **record}
+    value: Json = text_of(result["message"]).strip()
+    if record.get("json"):
+        called = tool_calls(result["message"])
+        value = called[0].arguments if called else parse(value)
+    return {**record, "value": value}
+
+
+def readable(message: Object) -> Object:
+    """A message as people see it, without what only its provider needs."""
+    if message["role"] != "assistant":
+        return message
+    calls = [call._asdict() for call in tool_calls(message["message"])]
+    return {"role": "assistant", "text": text_of(message["message"]), "tool_calls": calls}

@@ -1,0 +1,166 @@
+"""Every change to the tree of unfinished work, with the indexes that follow it."""
+
+from heapq import heappush
+from typing import Literal
+
+from waypost.core.state import Scope, State, Visit
+from waypost.core.transcripts import turns
+from waypost.values import Object
+
+BUDGET = "budget"
+"""The call on which visits park while the run's one budget request is open."""
+
+
+def attach(state: State, visit: Visit) -> Visit:
+    state.visits[visit.id] = visit.parent.children[visit.id] = visit
+    return visit
+
+
+def move(state: State, visit: Visit, status: Literal["working", "parked", "woken", "frozen"]) -> None:
+    was, visit.status = visit.status, status
+    if was == status:
+        return
+    if was == "working":
+        del state.working[visit.id]
+        _count(visit, -1)
+    elif was == "woken":
+        del state.woken[visit.id]
+    if status == "working":
+        state.working[visit.id] = visit
+        _count(visit, 1)
+    elif status == "woken":
+        state.woken[visit.id] = visit
+        state.idle = False
+
+
+def _count(holder: Scope | Visit | None, step: int) -> None:
+    """A holder counts for its parent only while it is busy at all."""
+    turning = 1 if step > 0 else 0
+    while holder is not None:
+        holder.busy += step
+        holder = holder.parent if holder.busy == turning else None
+
+
+def has_room(state: State, holder: Scope | Visit | None) -> bool:
+    """Whether one more child of `holder` may work, within every `MaxConcurrency` and `MaxConcurrent` above it."""
+    limit = state.root.program.settings.max_concurrency
+    if limit is not None and len(state.working) >= limit:
+        return False
+    while holder is not None:
+        if isinstance(holder, Scope):
+            limit = holder.program.settings.max_concurrency
+        else:
+            limit = holder.node.max_concurrent if holder.items else None
+        if limit is not None and holder.busy >= limit:
+            return False
+        holder = None if holder.busy else holder.parent
+    return True
+
+
+def deliver(state: State, visit: Visit, call: str, result: Object) -> None:
+    """Give a call a result that came from outside the visit."""
+    visit.calls[call] = result
+    if visit.status == "working":
+        state.news[visit.id] = None
+    elif visit.status == "parked" and call in visit.on:
+        move(state, visit, "woken")
+
+
+def open_wait(state: State, visit: Visit, wait: Object) -> None:
+    visit.waits[wait["call"]] = wait
+    if wait.get("until") is not None:
+        heappush(state.timers, (wait["until"], visit.id, wait["call"]))
+    if "request" in wait:
+        state.requests[wait["request"]] = wait
+        if not wait.get("noticed"):
+            state.unnoticed[wait["request"]] = None
+        if wait["call"] == BUDGET:
+            state.budget_request = wait["request"]
+
+
+def close_wait(state: State, visit: Visit, call: str) -> Object:
+    wait = visit.waits.pop(call)
+    if "request" in wait:
+        del state.requests[wait["request"]]
+        state.unnoticed.pop(wait["request"], None)
+    if call == BUDGET:
+        state.budget_request = None
+        for other in state.visits.values():
+            if other.status == "parked" and BUDGET in other.on:
+                move(state, other, "woken")
+    return wait
+
+
+def freeze(state: State, holder: Scope | Visit) -> None:
+    """Stop all that is at or below `holder`, and withdraw its requests. Recorded calls are kept, for a resume."""
+    if isinstance(holder, Scope):
+        holder.live = False
+        state.stirred.pop(holder.id, None)
+    else:
+        move(state, holder, "frozen")
+    withdraw(state, holder)
+
+
+def withdraw(state: State, holder: Scope | Visit) -> None:
+    for child in holder.children.values():
+        freeze(state, child)
+    if isinstance(holder, Visit):
+        for call in list(holder.waits):
+            close_wait(state, holder, call)
+        if holder.items:
+            holder.items.live = False
+            state.mapping.pop(holder.id, None)
+
+
+def thaw(state: State, visit: Visit) -> None:
+    """Let a frozen visit try afresh. As it replays, it reopens its own waits and children."""
+    if visit.error and visit.calls.pop(visit.error.get("call", ""), None):
+        visit.reasked += 1
+    if "failed" in visit.calls.get("fallback", ()):
+        visit.delegated = False
+    forget_failures(visit)
+    visit.attempts, visit.retry, visit.worked, visit.error = 0, None, 0, None
+    visit.excused = turns(visit.calls)
+    move(state, visit, "woken")
+
+
+def forget_failures(visit: Visit) -> None:
+    visit.calls = {call: result for call, result in visit.calls.items() if "failed" not in result}
+
+
+def thaw_scope(state: State, scope: Scope) -> None:
+    if scope.error and scope.error["code"] == "loop_exhausted":
+        for node in scope.nodes.values():
+            node.passes = 0
+    scope.error, scope.live = None, True
+    state.stirred[scope.id] = scope
+    for visit in scope.children.values():
+        if visit.status == "frozen":
+            thaw(state, visit)
+
+
+def remove(state: State, holder: Scope | Visit) -> None:
+    """Take a holder, and all below it, out of the tree."""
+    if holder.children or isinstance(holder, Scope) or holder.waits or holder.items:
+        freeze(state, holder)
+        for child in list(holder.children.values()):
+            remove(state, child)
+    else:
+        move(state, holder, "frozen")
+    if isinstance(holder, Scope):
+        del state.scopes[holder.id]
+        _remember(state, holder)
+    else:
+        del state.visits[holder.id]
+    assert holder.parent is not None
+    del holder.parent.children[holder.id]
+
+
+def _remember(state: State, scope: Scope) -> None:
+    for name, node in scope.nodes.items():
+        past = state.past.setdefault(scope.label + name, {"visits": 0})
+        past["visits"] += node.visits
+        if node.visits or not past["visits"]:
+            past["status"] = "cancelled" if node.status == "running" else node.status
+        if node.result and not scope.private:
+            past["outputs"] = node.result.outputs

@@ -1,0 +1,136 @@
+"""`Engine` without `await`. It runs on an event loop in a thread of its own, so it works in a notebook too."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, wait
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from waypost.engine.engine import Engine
+from waypost.engine.streams import Events
+from waypost.errors import InvalidInput
+from waypost.log.views import Event
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[Engine, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["SyncEngine", P], T]:
+    @wraps(method)
+    def call(self: "SyncEngine", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._wait(method(self._engine, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Engine, P], Events],
+) -> Callable[Concatenate["SyncEngine", P], Iterator[Event]]:
+    @wraps(method)
+    def call(self: "SyncEngine", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Event]:
+        events = method(self._engine, *args, **kwargs)
+
+        async def step() -> Event | None:
+            return await anext(events, None)
+
+        try:
+            while event := self._wait(step()):
+                yield event
+        finally:
+            if self._loop:
+                self._wait(events.aclose())
+
+    return call
+
+
+def _constructing(
+    init: Callable[Concatenate[Engine, P], None],
+) -> Callable[Concatenate["SyncEngine", P], None]:
+    @wraps(init)
+    def construct(self: "SyncEngine", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        self._engine, self._loop, self._starting = Engine.__new__(Engine), None, threading.Lock()
+        init(self._engine, *args, **kwargs)
+
+    return construct
+
+
+class SyncEngine:
+    """The methods of `Engine`, blocking. Ctrl-C frees the run before it is raised."""
+
+    _engine: Engine
+    _loop: asyncio.AbstractEventLoop | None
+    _starting: threading.Lock
+
+    __init__ = _constructing(Engine.__init__)
+    start = _blocking(Engine.start)
+    run = _blocking(Engine.run)
+    stream = _iterating(Engine.stream)
+    fork = _blocking(Engine.fork)
+    resume = _blocking(Engine.resume)
+    answer = _blocking(Engine.answer)
+    signal = _blocking(Engine.signal)
+    cancel = _blocking(Engine.cancel)
+    work = _blocking(Engine.work)
+    get = _blocking(Engine.get)
+    runs = _blocking(Engine.runs)
+    requests = _blocking(Engine.requests)
+    events = _iterating(Engine.events)
+    visits = _blocking(Engine.visits)
+    checkpoints = _blocking(Engine.checkpoints)
+    checkpoint = _blocking(Engine.checkpoint)
+    sessions = _blocking(Engine.sessions)
+    session = _blocking(Engine.session)
+    delete = _blocking(Engine.delete)
+    delete_session = _blocking(Engine.delete_session)
+    prune = _blocking(Engine.prune)
+    reindex = _blocking(Engine.reindex)
+    register = _blocking(Engine.register)
+    workflows = _blocking(Engine.workflows)
+    workflow = _blocking(Engine.workflow)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if loop := self._loop:
+            try:
+                self._wait(self._engine.close())
+            finally:
+                self._loop = None
+                loop.call_soon_threadsafe(loop.stop)
+
+    def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_serve, args=(self._loop,), name="waypost-loop", daemon=True).start()
+            loop = self._loop
+        if asyncio._get_running_loop() is loop:
+            coroutine.close()
+            raise InvalidInput("An async function or on_event cannot call the SyncEngine that is running it.")
+        ended: Future[None] = Future()
+
+        async def watched() -> T:
+            try:
+                return await coroutine
+            finally:
+                ended.set_result(None)
+
+        future = asyncio.run_coroutine_threadsafe(watched(), loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            wait([ended], timeout=60)
+            raise
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.get_loop().run_forever()

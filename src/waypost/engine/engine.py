@@ -1,0 +1,445 @@
+"""The Python interface: a method for each command."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal, Self
+
+from waypost.agents.mcp import McpServers
+from waypost.core.state import State
+from waypost.definition.conditions import MISSING
+from waypost.definition.durations import parse_duration
+from waypost.definition.registry import Registry
+from waypost.definition.workflow import Workflow
+from waypost.engine import listings, retention, starting, streams
+from waypost.engine.answers import Answer, signal_records
+from waypost.engine.outfitter import Outfitter
+from waypost.engine.streams import Events, Listener
+from waypost.errors import Conflict, InvalidInput, NotFound
+from waypost.fleet import open_dispatcher
+from waypost.fleet.worker import Worker
+from waypost.log import events, history
+from waypost.log.archive import Archive
+from waypost.log.catalog import Catalog
+from waypost.log.clock import iso
+from waypost.log.commits import BRIEF_PATIENCE, patiently
+from waypost.log.describe import run_view
+from waypost.log.run_log import RunLog
+from waypost.log.store import Store
+from waypost.log.views import (
+    Checkpoint,
+    Page,
+    Request,
+    Run,
+    RunSummary,
+    Session,
+    VisitDetail,
+    WorkflowSummary,
+)
+from waypost.runtime.dispatch import Dispatcher
+from waypost.runtime.holds import Holds
+from waypost.runtime.runner import Runner
+from waypost.stores import open_store
+from waypost.stores.memory import MemoryStore
+from waypost.values import Json, Object, normalise
+
+Duration = float | str | timedelta
+StoreLike = Store | str | os.PathLike[str]
+
+
+class Engine:
+    """Starts, drives and shows runs. It remembers nothing that the store lacks, so any number may share one.
+
+    Methods that move a run drive it until it ends or waits, and return it; a run that fails is returned, not
+    raised. With `drive=False` they return once the change is committed, and leave the run to a worker.
+    `on_event` is called with each event of the drive, text deltas included.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike = "memory://",
+        *,
+        registry: Registry | None = None,
+        model: object = None,
+        session_store: StoreLike | None = None,
+        lease: Duration = 15,
+        mcp: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        dispatcher: str = "local",
+    ) -> None:
+        """A shorter `lease` recovers sooner from a crash, but a stall of that length loses the run to another."""
+        seconds = parse_duration(lease)
+        if seconds <= 0:
+            raise InvalidInput("The lease must be longer than zero.")
+        self._archive = archive = _archive(store)
+        self._sessions = (
+            archive if session_store is None or session_store == store else _archive(session_store)
+        )
+        self._outfitter = Outfitter(registry or Registry(), model, McpServers(mcp))
+        self._catalog = Catalog(archive)
+        self._registered: dict[str, Workflow] = {}
+        holds, kit_for = Holds(archive, self._sessions, seconds), self._outfitter.kit_for
+        self._runner = Runner(archive, holds, kit_for, seconds, open_dispatcher(dispatcher, archive.store))
+        archive.also_open = self._runner.dispatcher.open
+        self._in_memory = Runner(Archive(MemoryStore()), holds, kit_for, seconds, Dispatcher())
+        self._in_memory.keeping = "fleeting"
+        self._fleeting: set[str] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Free the runs that are being driven, and close stores and clients."""
+        try:
+            for runner in (self._runner, self._in_memory):
+                await runner.dismiss(list(runner.driving), 0)
+            for run in list(self._fleeting):
+                with suppress(Conflict, NotFound):
+                    await self.cancel(run)
+        finally:
+            await self._runner.dispatcher.close()
+            await self._outfitter.close()
+            for archive in (self._archive, self._sessions, self._in_memory.archive):
+                await archive.close()
+
+    # Starting
+
+    async def start(
+        self,
+        workflow: Workflow | str,
+        input: Json = None,
+        *,
+        id: str | None = None,
+        context: Object | None = None,
+        session: str | None = None,
+    ) -> Run:
+        """Commit a run of a workflow, or of a registered name, and leave it to a worker."""
+        return (await self._start(workflow, input, id, context, session, drive=False, checkpoint=True))[0]
+
+    async def run(
+        self,
+        workflow: Workflow | str,
+        input: Json = None,
+        *,
+        id: str | None = None,
+        context: Object | None = None,
+        session: str | None = None,
+        checkpoint: bool = False,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Start a run and drive it. `checkpoint` stores it even if `EnableCheckpointing` is false."""
+        return (await self._start(workflow, input, id, context, session, True, checkpoint, on_event))[0]
+
+    def stream(
+        self,
+        workflow: Workflow | str,
+        input: Json = None,
+        *,
+        id: str | None = None,
+        context: Object | None = None,
+        session: str | None = None,
+        checkpoint: bool = False,
+    ) -> Events:
+        """As `run`, giving its events. The last is `run_ended`, with the output, or `run_waiting`."""
+        start = partial(self._start, workflow, input, id, context, session, True, checkpoint)
+        return Events(streams.of_drive(start))
+
+    async def _start(
+        self,
+        workflow: Workflow | str,
+        input: Json,
+        id: str | None,
+        context: Object | None,
+        session: str | None,
+        drive: bool,
+        checkpoint: bool,
+        on_event: Listener | None = None,
+    ) -> tuple[Run, bool]:
+        """The run, and whether it is new."""
+        run, outfitter = starting.new_id(id), self._outfitter
+        if not isinstance(workflow, Workflow):
+            workflow = await self.workflow(workflow)
+        resolved = outfitter.resolve(workflow)
+        model = outfitter.model_for(resolved)
+        start = starting.start_record(resolved, model, input, context, session)
+        kit = outfitter.kit(resolved.key, resolved.program, model) if drive else None
+        await outfitter.check_prices(resolved, model)
+        runner = self._runner
+        if not (checkpoint or resolved.program.settings.enable_checkpointing):
+            runner = self._in_memory
+            self._fleeting.add(run)
+        log = None
+        try:
+            log, new = await starting.create(
+                runner, resolved, run, start, outfitter.registry, kit, _narrator(on_event)
+            )
+            if drive and not new:
+                await self._carry_on(log, on_event)
+            return run_view(log), new
+        finally:
+            if runner is self._in_memory and (log is None or log.state.ended):
+                await self._forget(run)
+
+    async def fork(
+        self,
+        run: str,
+        checkpoint: str,
+        *,
+        id: str | None = None,
+        set: Mapping[str, Json] | None = None,
+        drive: bool = True,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """A new run from a checkpoint. `set` changes outputs first: `{"node.key": value}`."""
+        new = starting.new_id(id)
+        start = await history.inheritance(self._archive, run, checkpoint)
+        start["changes"] = normalise(set or {}, "set")
+        resolved = await self._archive.definition(start["definition"])
+        kit = self._outfitter.kit(resolved.key, resolved.program, start["model"]) if drive else None
+        code = kit.code if kit else self._outfitter.registry
+        log, is_new = await starting.create(
+            self._runner, resolved, new, start, code, kit, _narrator(on_event)
+        )
+        if drive and not is_new:
+            await self._carry_on(log, on_event)
+        return run_view(log)
+
+    # Moving a run on
+
+    async def resume(self, run: str, *, drive: bool = True, on_event: Listener | None = None) -> Run:
+        """Drive on, or retry what failed. Waits for a dead driver's lease; a live driver is a `Conflict`."""
+        log = await self._load(run, on_event)
+        runner = self._runner_of(run)
+        if log.state.ended == "failed":
+            if drive:
+                runner.kit_for(log.state)
+            await runner.revive(log)
+        if not drive:
+            await runner.pass_on(log)
+        elif not await runner.carry_on(log) and log.state.claim:
+            raise Conflict(f"Another process is driving the run {run!r}.", code="run_busy")
+        return await self._shown(log)
+
+    async def answer(
+        self,
+        run: str,
+        request: str | None = None,
+        *,
+        decision: Literal["approve", "reject"] | None = None,
+        value: Json = MISSING,
+        comment: str | None = None,
+        by: str | None = None,
+        on_behalf_of: str | None = None,
+        drive: bool = True,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Answer a request, which may be left out if one is open. A `value` alone approves, with that value."""
+        answer = Answer.of(request, decision, value, comment, by=by, on_behalf_of=on_behalf_of)
+        log = await self._load(run, on_event)
+        code = (
+            self._outfitter.kit_for(log.state).code
+            if drive and not log.state.ended
+            else self._outfitter.registry
+        )
+        return await self._amend(log, partial(answer.records, code), drive)
+
+    async def signal(
+        self,
+        run: str,
+        name: str,
+        value: Json = None,
+        *,
+        id: str | None = None,
+        drive: bool = True,
+        on_event: Listener | None = None,
+    ) -> Run:
+        """Deliver an outside event, which is kept until a node waits for it. A repeated `id` does nothing."""
+        if not (
+            isinstance(name, str)
+            and 0 < len(name) <= 256
+            and isinstance(id, str | None)
+            and len(id or "") <= 256
+        ):
+            raise InvalidInput(
+                "A signal's name and id are text of at most 256 characters.", code="invalid_signal"
+            )
+        decide = partial(
+            signal_records, normalise(name), normalise(value, "The signal's value"), normalise(id)
+        )
+        log = await self._load(run, on_event)
+        if drive and not log.state.ended:
+            self._outfitter.kit_for(log.state)
+        return await self._amend(log, decide, drive)
+
+    async def cancel(self, run: str) -> Run:
+        """End a run. Its driver, wherever it is, abandons the calls in flight."""
+
+        def decide(state: State, now: float) -> list[Object]:
+            if state.ended not in (None, "cancelled"):
+                raise Conflict(f"The run has ended: it is {state.ended}.", code="run_ended")
+            return [] if state.ended else [{"t": "run_ended", "status": "cancelled"}]
+
+        return await self._amend(await self._load(run), decide, drive=False)
+
+    async def work(self, *, concurrency: int = 32, grace: Duration = 20) -> None:
+        """Be a worker until cancelled; then calls in flight get `grace` to finish, and every run is freed."""
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise InvalidInput("concurrency must be a whole number, 1 or more.")
+        seconds = parse_duration(grace)
+        await self._archive.open()
+        await Worker(self._runner, concurrency).work(seconds)
+
+    async def _amend(
+        self, log: RunLog, decide: Callable[[State, float], Iterable[Object]], drive: bool
+    ) -> Run:
+        await log.amend(decide)
+        runner = self._runner_of(log.run)
+        await (runner.carry_on(log) if drive else runner.pass_on(log))
+        return await self._shown(log)
+
+    async def _carry_on(self, log: RunLog, on_event: Listener | None) -> None:
+        log.reader = _narrator(on_event)
+        await self._runner_of(log.run).carry_on(log)
+
+    def _runner_of(self, run: str) -> Runner:
+        return self._in_memory if isinstance(run, str) and run in self._fleeting else self._runner
+
+    async def _load(self, run: str, on_event: Listener | None = None) -> RunLog:
+        log = await RunLog.load(self._runner_of(run).archive, run)
+        log.reader = _narrator(on_event)
+        return log
+
+    async def _shown(self, log: RunLog) -> Run:
+        if log.state.ended and log.archive is self._in_memory.archive:
+            await self._forget(log.run)
+        return run_view(log)
+
+    async def _forget(self, run: str) -> None:
+        """A run without checkpointing is dropped once it has ended and its driver has seen that."""
+        runner = self._in_memory
+        if all(driver.log.run != run for driver, _ in runner.driving.values()):
+            self._fleeting.discard(run)
+            with suppress(NotFound):
+                log = await RunLog.load(runner.archive, run)
+                await runner.archive.store.delete(log.name, log.origin)
+
+    # Looking
+
+    async def get(self, run: str, *, wait: Duration = 0) -> Run:
+        """The run. With `wait`, once it has ended or is waiting, or that time has passed."""
+        seconds, log = parse_duration(wait), await self._load(run)
+        if seconds:
+            await log.follow(lambda state: bool(state.ended) or state.idle, seconds)
+        return run_view(log)
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[RunSummary]:
+        """Newest first."""
+        return await listings.runs(self._archive, status, workflow, limit, cursor)
+
+    async def requests(
+        self,
+        *,
+        workflow: str | None = None,
+        audience: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[Request]:
+        """The open requests of all runs."""
+        return await listings.requests(self._archive, workflow, audience, limit, cursor)
+
+    def events(self, run: str, *, after: str | None = None, follow: bool = False) -> Events:
+        """A run's events after the one with that id. With `follow`, also those to come, until it ends."""
+        return Events(events.read(self._runner_of(run).archive, run, after, follow))
+
+    async def visits(self, run: str) -> list[VisitDetail]:
+        """Every visit so far, with its input, output, transcript, times and usage."""
+        return await history.visits(self._runner_of(run).archive, run)
+
+    async def checkpoints(self, run: str, *, parent: str | None = None) -> list[Checkpoint]:
+        """Oldest first."""
+        return [
+            each for each in await history.checkpoints(self._archive, run) if parent in (None, each.parent)
+        ]
+
+    async def checkpoint(self, run: str, checkpoint: str) -> Checkpoint:
+        return await history.checkpoint(self._archive, run, checkpoint)
+
+    async def sessions(self) -> list[str]:
+        store = await self._sessions.open()
+        return list(await patiently(BRIEF_PATIENCE, store.names, "sessions"))
+
+    async def session(self, session: str) -> Session:
+        log = await self._runner.holds.read(session)
+        if not log.entries:
+            raise NotFound(f"There is no session {session!r}.")
+        return log.view()
+
+    # Deleting
+
+    async def delete(self, run: str) -> None:
+        """Delete an ended run. Its forks and its session stay."""
+        await retention.delete(self._runner, await RunLog.load(self._archive, run))
+
+    async def delete_session(self, session: str) -> None:
+        """Delete a session that has no live run. Its runs keep their own messages."""
+        await retention.delete_session(self._runner, session)
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        dry_run: bool = False,
+        on_progress: Callable[[str], object] | None = None,
+    ) -> list[str]:
+        """Delete the runs that ended at least that long ago, and return their ids."""
+        return await retention.prune(self._runner, parse_duration(older_than), dry_run, on_progress)
+
+    async def reindex(self) -> int:
+        """Rebuild the listing from the logs, and return the number of runs."""
+        return await retention.reindex(self._runner)
+
+    # Definitions
+
+    async def register(self, workflow: Workflow) -> Workflow:
+        """Keep a definition in the store, so that any process can start it by name."""
+        self._outfitter.resolve(workflow)
+        about = {"name": workflow.name, "version": workflow.version, "digest": workflow.digest}
+        await self._catalog.add({**about, "description": workflow.definition.description}, workflow.export())
+        self._registered[workflow.digest] = workflow
+        return workflow
+
+    async def workflows(self) -> list[WorkflowSummary]:
+        """What each registered name means now, by name."""
+        latest = {entry["name"]: entry for entry in await self._catalog.entries()}
+        return [
+            WorkflowSummary(name, entry["version"], entry["description"], entry["digest"], iso(entry["at"]))
+            for name, entry in sorted(latest.items())
+        ]
+
+    async def workflow(self, name: str, version: str | None = None) -> Workflow:
+        """The most recently registered definition of that name, and version."""
+        if not isinstance(name, str):
+            raise InvalidInput("Give a Workflow, from Workflow.load(path) for one, or a registered name.")
+        digest = await self._catalog.find(name, version)
+        if digest not in self._registered:
+            self._registered[digest] = Workflow.from_dict(await self._catalog.export(digest))
+        return self._registered[digest]
+
+
+def _archive(store: StoreLike) -> Archive:
+    return Archive(store if isinstance(store, Store) else open_store(store))
+
+
+def _narrator(on_event: Listener | None) -> events.Narrator | None:
+    return None if on_event is None else events.Narrator(on_event)

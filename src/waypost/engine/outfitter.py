@@ -1,0 +1,195 @@
+"""Matches a definition with this process's code, models and MCP servers, or says what is missing."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from waypost.agents.loop import AgentTalk
+from waypost.agents.mcp import McpServers
+from waypost.agents.models import PROVIDERS, Choice, Models
+from waypost.agents.toolbox import ASK_HUMAN, server_of
+from waypost.agents.tools import signature
+from waypost.core.program import Program
+from waypost.core.state import State
+from waypost.definition.conditions import walk
+from waypost.definition.registry import Registry
+from waypost.definition.schema import AgentSpec, Condition, Definition, walk_definitions, withheld
+from waypost.definition.workflow import Workflow, resolve
+from waypost.errors import InvalidInput, SetupError, suggest
+from waypost.log.archive import Resolved
+from waypost.runtime.kit import Kit
+from waypost.values import Object
+
+Choose = Callable[[AgentSpec], Choice]
+
+_CACHED = 256
+_MOST_NAMED = 20
+
+
+class _Local(NamedTuple):
+    """What a workflow that was built or loaded in this process has, and its stored form lacks."""
+
+    code: Registry
+    secrets: dict[str, str]
+
+
+_NOTHING = _Local(Registry(), {})
+
+
+class Outfitter:
+    def __init__(self, registry: Registry, model: object, mcp: McpServers) -> None:
+        self.registry, self.mcp, self.models = registry, mcp, Models()
+        self._own_models: dict[str, object] = {}
+        if model is None or isinstance(model, str):
+            self.default_model = model
+        elif hasattr(model, "request") and hasattr(model, "model_name"):
+            self.default_model = f"object:{model.model_name}"
+            self._own_models[self.default_model] = model
+        else:
+            raise InvalidInput("model must be a name, such as 'openai:gpt-5', or a pydantic-ai model.")
+        self._registered: Object = {}
+        self._resolved: WeakKeyDictionary[Workflow, Resolved] = WeakKeyDictionary()
+        self._kits: dict[tuple[str, str | None], Kit] = {}
+        self._locals: dict[str, _Local] = {}
+        self._code_by_name: dict[str, Registry] = {}
+
+    def _notice_changes(self) -> None:
+        """A registry may gain or replace names at any time, as in a notebook."""
+        if self._registered != vars(self.registry):
+            self._registered = {name: table.copy() for name, table in vars(self.registry).items()}
+            self._resolved.clear()
+            self._kits.clear()
+
+    def resolve(self, workflow: Workflow) -> Resolved:
+        """The definition that a run of it keeps. The workflow's own code is remembered for such runs."""
+        self._notice_changes()
+        if (resolved := self._resolved.get(workflow)) is None:
+            resolved = self._resolved[workflow] = Resolved.from_document(resolve(workflow, self.registry))
+        known = self._locals.get(resolved.key, _NOTHING)
+        has_code = any(vars(workflow.code).values())
+        if known.code is not workflow.code and (has_code or workflow.secrets):
+            self._locals[resolved.key] = _Local(workflow.code, workflow.secrets)
+            if has_code:
+                self._code_by_name[workflow.name] = workflow.code
+            self._kits.clear()
+        return resolved
+
+    def model_for(self, resolved: Resolved) -> str | None:
+        """The default model, to be recorded at the start; None if no agent needs one."""
+        if not resolved.program.needs_default_model:
+            return None
+        if self.default_model is None:
+            choices = [
+                "local (embedded, no key)",
+                *(f"{name}:NAME" for name in PROVIDERS),
+                *self.registry.models,
+            ]
+            raise SetupError(
+                "An agent names no model, and there is no default. Pass --model, set WAYPOST_MODEL, or give "
+                f"Engine(model=…) one of: {', '.join(choices)}.",
+                code="no_model",
+            )
+        return self.default_model
+
+    def kit_for(self, state: State) -> Kit:
+        return self.kit(state.start["definition"], state.root.program, state.start["model"])
+
+    def kit(self, key: str, program: Program, model: str | None) -> Kit:
+        """Raises `SetupError`, naming all that this process lacks."""
+        self._notice_changes()
+        if (kit := self._kits.get((key, model))) is None:
+            code, choose = self._outfit(key, program, model)
+            missing = (
+                text
+                for each in walk_definitions(program.definition)
+                for text in self._lacks(each, code, choose)
+            )
+            named: dict[str, None] = {}
+            for text in missing:
+                named[text] = None
+                if len(named) == _MOST_NAMED:
+                    break
+            if named:
+                raise SetupError("\n".join(named), code="not_registered")
+            if len(self._kits) >= _CACHED:
+                self._kits.clear()
+            kit = self._kits[key, model] = Kit(code, partial(AgentTalk, self.models, self.mcp, code, choose))
+        return kit
+
+    def _outfit(self, key: str, program: Program, model: str | None) -> tuple[Registry, Choose]:
+        """Code may come from another version of the workflow; a key never does, as its endpoint may differ."""
+        local = self._locals.get(key) or _Local(
+            self._code_by_name.get(program.definition.name, _NOTHING.code), {}
+        )
+        code = self.registry.merged(local.code)
+        secrets = code.secrets | local.secrets if key in self._locals else self.registry.secrets
+        return code, partial(self._choose, code, secrets, model)
+
+    async def check_prices(self, resolved: Resolved, model: str | None) -> None:
+        budget = resolved.program.settings.budget
+        if budget is None or budget.max_cost is None:
+            return
+        _, choose = self._outfit(resolved.key, resolved.program, model)
+        for each in walk_definitions(resolved.program.definition):
+            for choice in (choose(n.agent) for n in each.agents.values() if isinstance(n.agent, AgentSpec)):
+                await self.models.prepare(choice)
+                if not self.models.priced(choice):
+                    raise SetupError(
+                        f"Budget.MaxCost cannot be kept: the price of {choice.model!r} is not known. "
+                        "Use MaxTokens or MaxModelCalls.",
+                        code="unknown_price",
+                    )
+
+    def _choose(
+        self, code: Registry, secrets: dict[str, str], default: str | None, agent: AgentSpec
+    ) -> Choice:
+        name, key = agent.model or default or "", agent.api_key
+        if key and withheld(key):
+            if key not in secrets:
+                raise SetupError(
+                    f"The key for {name!r} was written in the workflow file, so it was not stored, and only a "
+                    "process that loaded that file can drive the run. Write it as ${NAME} instead."
+                )
+            key = secrets[key]
+        elif variable := re.fullmatch(r"\$\{(.+)\}", key or ""):
+            key = os.environ.get(variable[1])
+            if not key:
+                raise SetupError(f"The model {name!r} needs a key: set {variable[1]}.")
+        return Choice(name, agent.endpoint, key, code.models.get(name, self._own_models.get(name)))
+
+    def _lacks(self, definition: Definition, code: Registry, choose: Choose) -> Iterator[str]:
+        conditions: list[Condition | bool | None] = [edge.when for edge in definition.edges]
+        for node in definition.agents.values():
+            conditions.append(node.approval.when if node.approval else None)
+            if node.function is not None and node.function not in code.functions:
+                yield _unregistered("function", node.function, list(code.functions))
+            if isinstance(node.agent, AgentSpec):
+                conditions += [tool.requires_approval for tool in node.agent.tools]
+                yield from self._agent_lacks(node.agent, code, choose)
+        for part in (part for each in conditions if isinstance(each, Condition) for part in walk(each)):
+            if part.type == "Predicate" and part.name not in code.predicates:
+                yield _unregistered("predicate", part.name or "", list(code.predicates))
+
+    def _agent_lacks(self, agent: AgentSpec, code: Registry, choose: Choose) -> Iterator[str]:
+        for tool in agent.tools:
+            if tool.workflow is None and tool.name in code.tools:
+                signature(code.tools[tool.name].function)
+            elif not (tool.workflow or tool.name == ASK_HUMAN or server_of(tool.name, self.mcp)):
+                yield _unregistered("tool", tool.name, [*code.tools, *self.mcp.names, ASK_HUMAN])
+        try:
+            self.models.check(choose(agent))
+        except SetupError as error:
+            yield error.message
+
+    async def close(self) -> None:
+        await self.models.close()
+        await self.mcp.close()
+
+
+def _unregistered(kind: str, name: str, known: list[str]) -> str:
+    where = "--app or --mcp" if kind == "tool" else "--app"
+    hint = suggest(name, known) or f" Provide it with {where}, or Engine(registry=…)."
+    return f"The {kind} {name!r} is not registered in this process.{hint}"

@@ -1,0 +1,80 @@
+"""Deleting ended runs, and sessions."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from waypost.core.state import State
+from waypost.engine.listings import batches
+from waypost.errors import Conflict, NotFound
+from waypost.log import clock
+from waypost.log.commits import BRIEF_PATIENCE, patiently
+from waypost.log.run_log import RunLog
+from waypost.log.store import Listing, Query
+from waypost.runtime.runner import Runner
+from waypost.values import Object, decode
+
+_AT_ONCE = 16
+
+
+def _seal(state: State, now: float) -> list[Object]:
+    """A failed run could be resumed between the look and the deletion. Its log settles who came first."""
+    if not state.ended:
+        raise Conflict(
+            f"Only an ended run is deleted, and this one is {state.status}. Cancel it.", code="run_live"
+        )
+    return [{"t": "sealed"}] if state.ended == "failed" and not state.sealed else []
+
+
+async def delete(runner: Runner, log: RunLog) -> None:
+    await log.amend(_seal)
+    await runner.holds.free(log)
+    await patiently(BRIEF_PATIENCE, runner.archive.store.delete, log.name, log.origin)
+    runner.archive.watcher.tell(log.name)
+
+
+async def prune(
+    runner: Runner, age: float, dry_run: bool, on_progress: Callable[[str], object] | None
+) -> list[str]:
+    cutoff, pruned = clock.now() - age, []
+
+    async def prune_one(listing: Listing) -> None:
+        try:
+            log = await RunLog.load(runner.archive, listing.run)
+        except NotFound:  # A deletion was cut short.
+            if not dry_run:
+                await runner.archive.store.delete(f"runs/{listing.run}", listing.origin)
+            return
+        with suppress(NotFound, Conflict):
+            if log.state.ended and (log.state.updated <= cutoff or log.state.sealed):
+                if not dry_run:
+                    await delete(runner, log)
+                pruned.append(log.run)
+                if on_progress:
+                    on_progress(log.run)
+
+    for status in ("completed", "failed", "cancelled"):
+        async for batch in batches(runner.archive, Query(status=status, limit=_AT_ONCE * 8)):
+            old = [listing for listing in batch if decode(listing.summary)["updated"] <= cutoff]
+            for start in range(0, len(old), _AT_ONCE):
+                await asyncio.gather(*map(prune_one, old[start : start + _AT_ONCE]))
+    return pruned
+
+
+async def delete_session(runner: Runner, session: str) -> None:
+    log = await runner.holds.take(session, None)
+    if not log.entries:
+        raise NotFound(f"There is no session {session!r}.")
+    await patiently(BRIEF_PATIENCE, log.store.delete, log.name, log.origin)
+
+
+async def reindex(runner: Runner) -> int:
+    """An empty commit on every run writes its listing anew."""
+    store, count = await runner.archive.open(), 0
+    for run in await patiently(BRIEF_PATIENCE, store.names, "runs"):
+        with suppress(NotFound):
+            log = await RunLog.load(runner.archive, run)
+            while not await log.commit(relist=True):
+                pass
+            count += 1
+    return count

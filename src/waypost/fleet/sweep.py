@@ -1,0 +1,119 @@
+"""The repeating look at the listing: it fires timers, finds dead drivers, and catches what dispatch lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from waypost.errors import StoreError
+from waypost.log import clock
+from waypost.log.run_log import RunLog
+from waypost.log.store import Listing, Query
+from waypost.runtime.leases import RENEWALS, Sighting
+from waypost.runtime.runner import Runner
+from waypost.values import decode
+
+_PAGE = 200
+_REFUSED_SECONDS = 60
+_SUSPECT_AFTER = 2
+"""Takeovers with no new result."""
+
+logger = logging.getLogger("waypost")
+
+
+class Lead:
+    """A listing that says its run needs a worker, and what this worker has learnt of it."""
+
+    def __init__(self, listing: Listing, runner: Runner) -> None:
+        summary = decode(listing.summary)
+        claim = summary["claim"] if listing.due == 0 else None
+        self.listing = listing
+        self.claim = claim and claim["claim"]
+        self.key = listing.run, listing.origin, self.claim or (listing.position, listing.due)
+        self.sighting = (
+            Sighting(runner.archive.store, f"runs/{listing.run}", claim["lease"]) if claim else None
+        )
+        self.is_suspect = summary["takeovers"] >= _SUSPECT_AFTER
+        self.listed_at = 0.0
+        self._not_before = 0.0
+        self._futile_since: float | None = None
+
+    async def is_ripe(self, now: float) -> bool:
+        self.listed_at = now
+        if now < self._not_before:
+            return False
+        if self.sighting is None or await self.sighting.lapsed():
+            return True
+        self._not_before = now + self.sighting.length / RENEWALS / 2
+        return False
+
+    async def lapsed_claim(self) -> str | None:
+        """Asked again just before the takeover, which may have had to wait its turn."""
+        return self.claim if self.sighting and await self.sighting.lapsed() else None
+
+    def refuse(self) -> None:
+        self._not_before = asyncio.get_running_loop().time() + _REFUSED_SECONDS
+
+    async def mend(self, runner: Runner, log: RunLog | None) -> None:
+        """The run needed nothing. If it is still listed like this a lease later, the listing is wrong."""
+        if self._futile_since is None:
+            self._futile_since = asyncio.get_running_loop().time()
+        elif self.listed_at - self._futile_since > runner.lease:
+            self._futile_since = None
+            if log and log.origin == self.listing.origin:
+                await log.commit(relist=True)
+            else:
+                await runner.archive.store.delete(f"runs/{self.listing.run}", self.listing.origin)
+
+
+class Sweep:
+    def __init__(self, runner: Runner, follow: Callable[[Lead], bool]) -> None:
+        self._runner, self._follow = runner, follow
+        self._leads: dict[object, Lead] = {}
+        self._hurry = asyncio.Event()
+        self.has_more = False
+        """Due runs were left for lack of room."""
+
+    def hurry(self) -> None:
+        if self.has_more:
+            self._hurry.set()
+
+    async def repeat(self) -> None:
+        failing, interval = False, min(1, self._runner.lease / 8)
+        while True:
+            try:
+                await self.once()
+                failing = False
+            except StoreError as error:
+                self._leads = {}  # Drivers could not renew either, so each lease is watched afresh.
+                if not failing:
+                    logger.warning("The sweep cannot read the store, and goes on trying. %s", error)
+                failing = True
+            self._hurry.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._hurry.wait(), interval)
+
+    async def once(self) -> None:
+        runner, known = self._runner, self._leads
+        due_by = round((clock.now() - runner.dispatcher.delivers * runner.lease) * 1e6)
+        leads: dict[object, Lead] = {}
+        after, room, self.has_more = None, True, False
+        while room:
+            now = asyncio.get_running_loop().time()
+            listings = await runner.archive.store.listed(Query(due_by=due_by, after=after, limit=_PAGE))
+            fresh = (Lead(listing, runner) for listing in listings)
+            page = [known.get(lead.key, lead) for lead in fresh if lead.claim not in runner.driving]
+            # Workers that share a store would otherwise all reach for the same run first.
+            page.sort(key=lambda lead: (lead.sighting is None, clock.token()))
+            leads.update((lead.key, lead) for lead in page)
+            for lead, ripe in zip(
+                page, await asyncio.gather(*(lead.is_ripe(now) for lead in page)), strict=True
+            ):
+                if ripe and (room or lead.sighting):
+                    room = self._follow(lead)
+            if len(listings) < _PAGE:
+                break
+            after = listings[-1].due or 0, listings[-1].run
+            self.has_more, room = not room, room or not listings[-1].due
+        self.has_more = self.has_more or not room
+        self._leads = leads

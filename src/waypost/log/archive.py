@@ -1,0 +1,89 @@
+"""A store as the engine uses it: opened on first use, watched, and holding the definitions that runs keep."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from hashlib import sha256
+from typing import NamedTuple
+
+from waypost.core.program import Program
+from waypost.definition.workflow import restore
+from waypost.errors import SetupError
+from waypost.log.commits import BRIEF_PATIENCE, patiently
+from waypost.log.store import Store
+from waypost.log.watcher import Watcher
+from waypost.values import Object, decode, encode
+
+_CACHED = 256
+
+
+class Resolved(NamedTuple):
+    """A definition as runs keep it. `key` is the digest of `body`."""
+
+    key: str
+    body: bytes
+    program: Program
+    warnings: list[Object]
+
+    @classmethod
+    def of(cls, body: bytes) -> "Resolved":
+        document = decode(body)
+        return cls(sha256(body).hexdigest(), body, Program(restore(document)), document.get("warnings", []))
+
+    @classmethod
+    def from_document(cls, document: Object) -> "Resolved":
+        return cls.of(encode(document))
+
+
+def name_key(name: str) -> str:
+    """A workflow's name, in a form that is safe in any key."""
+    return sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.watcher = Watcher(store)
+        self.also_open: Callable[[], Awaitable[None]] | None = None
+        """Opens what must be ready before anything is appended: the dispatcher."""
+        self._is_open = False
+        self._opening = asyncio.Lock()
+        self._saving = asyncio.Lock()
+        self._definitions: dict[str, Resolved] = {}
+
+    async def open(self) -> Store:
+        if not self._is_open:
+            async with self._opening:
+                if not self._is_open:
+                    await self.store.open()
+                    if self.also_open:
+                        await self.also_open()
+                    self._is_open = True
+        return self.store
+
+    async def close(self) -> None:
+        await self.watcher.close()
+        self._is_open = False
+        self._definitions.clear()
+        await self.store.close()
+
+    async def save(self, resolved: Resolved) -> None:
+        """Definitions never change and are never deleted, so one that is cached is in the store."""
+        if resolved.key not in self._definitions:
+            store = await self.open()
+            async with self._saving:
+                if resolved.key not in self._definitions:
+                    await patiently(BRIEF_PATIENCE, store.put, f"definitions/{resolved.key}", resolved.body)
+                    self._cache(resolved.key, resolved)
+
+    async def definition(self, key: str) -> Resolved:
+        if (resolved := self._definitions.get(key)) is None:
+            body = await patiently(BRIEF_PATIENCE, self.store.get, f"definitions/{key}")
+            if body is None:
+                raise SetupError(f"The definition {key} is missing from the store.", code="damaged")
+            self._cache(key, resolved := Resolved.of(body))
+        return resolved
+
+    def _cache(self, key: str, resolved: Resolved) -> None:
+        if len(self._definitions) >= _CACHED:
+            del self._definitions[next(iter(self._definitions))]
+        self._definitions[key] = resolved

@@ -1,0 +1,52 @@
+"""The registered workflows: one log, in which a name means its latest entry."""
+
+from waypost.errors import NotFound, suggest
+from waypost.log import clock, commits
+from waypost.log.archive import Archive
+from waypost.log.commits import BRIEF_PATIENCE, FORMAT, patiently
+from waypost.values import Object, decode, encode
+
+_LOG = "catalogs/workflows"
+
+
+class Catalog:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._entries: list[Object] = []
+
+    async def entries(self) -> list[Object]:
+        """Oldest first. The log only grows, so only its tail is read."""
+        store, known = await self._archive.open(), len(self._entries)
+        bodies = await patiently(BRIEF_PATIENCE, store.read, _LOG, known, None)
+        self._entries.extend(commits.parse(body, _LOG) for body in bodies[len(self._entries) - known :])
+        return self._entries
+
+    async def add(self, about: Object, export: Object) -> None:
+        """`about` has the workflow's name, version and digest."""
+        store = await self._archive.open()
+        await patiently(BRIEF_PATIENCE, store.put, f"workflows/{about['digest']}", encode(export))
+        while True:
+            entries = await self.entries()
+            latest = next((entry for entry in reversed(entries) if entry["name"] == about["name"]), None)
+            if latest and latest["digest"] == about["digest"]:
+                return
+            entry = {"format": FORMAT, "id": clock.token(), "at": round(clock.now(), 3), **about}
+            origin = (entries[0] if entries else entry)["id"]
+            if await commits.append(store, _LOG, origin, len(entries), encode(entry), None, BRIEF_PATIENCE):
+                return
+
+    async def find(self, name: str, version: str | None) -> str:
+        """The digest that a name means."""
+        entries = await self.entries()
+        for entry in reversed(entries):
+            if entry["name"] == name and version in (None, entry["version"]):
+                return str(entry["digest"])
+        wanted = ascii(name)[:140] + ("" if version is None else f" of version {ascii(version)[:40]}")
+        hint = "" if version else suggest(name, [entry["name"] for entry in entries])
+        raise NotFound(f"No workflow {wanted} is registered.{hint}")
+
+    async def export(self, digest: str) -> Object:
+        export: Object = decode(
+            await patiently(BRIEF_PATIENCE, self._archive.store.get, f"workflows/{digest}")
+        )
+        return export

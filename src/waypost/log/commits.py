@@ -1,0 +1,87 @@
+"""A commit as bytes, and an append whose outcome is always found out."""
+
+import asyncio
+import logging
+from typing import Any
+
+from waypost.errors import SetupError, StoreError
+from waypost.log.store import Listing, Store
+from waypost.values import Object, decode
+
+FORMAT = 1
+BRIEF_PATIENCE = 5.0
+"""How long a caller who holds no result waits for a failing store, in seconds."""
+
+logger = logging.getLogger("waypost")
+
+
+def parse(body: bytes, log: str) -> Object:
+    try:
+        commit: Object = decode(body)
+        version = commit["format"]
+    except (ValueError, TypeError, KeyError):
+        raise SetupError(
+            f"{log} holds an entry that is not Waypost's, or is damaged.", code="damaged"
+        ) from None
+    if version != FORMAT:
+        raise SetupError(
+            f"{log} is in format {version}, and this Waypost reads format {FORMAT}. Upgrade Waypost.",
+            code="newer_format",
+        )
+    return commit
+
+
+class Patience:
+    """Paces the retries of a failing store, for so many seconds from its first failure."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.since: float | None = None
+        self.delay = 0.02
+
+    async def bear(self, error: StoreError) -> None:
+        now = asyncio.get_running_loop().time()
+        if self.since is None:
+            self.since = now
+            logger.warning("The store is failing; trying again. %s", error)
+        elif now - self.since >= self.seconds:
+            raise error
+        await asyncio.sleep(self.delay)
+        self.delay = min(self.delay * 2, 1)
+
+
+async def patiently(seconds: float, method: Any, *args: object) -> Any:
+    """Call a store's method that is safe to repeat."""
+    patience = Patience(seconds)
+    while True:
+        try:
+            return await method(*args)
+        except StoreError as error:
+            await patience.bear(error)
+
+
+async def append(
+    store: Store, log: str, origin: str, position: int, body: bytes, listing: Listing | None, seconds: float
+) -> bool:
+    """True if `body` is at `position`; False if another commit is, or the log is gone.
+
+    A store's "no" proves nothing: clients retry silently and then meet their own write, and S3 can report a
+    conflict when nothing landed. So anything but "yes" is settled by reading. Commit ids make bodies unique.
+    """
+    patience = None
+    while True:
+        try:
+            if await store.append(log, origin, position, body, listing):
+                return True
+            doubt = StoreError(f"The store refuses a write to {log}, though nothing is in its place.")
+        except StoreError as error:
+            doubt = error
+        patience = patience or Patience(seconds)
+        try:
+            if there := await store.read(log, position, 1):
+                return there[0] == body
+            if position and origin not in [parse(first, log)["id"] for first in await store.read(log, 0, 1)]:
+                return False
+        except StoreError as error:
+            doubt = error
+        await patience.bear(doubt)

@@ -1,0 +1,116 @@
+"""The views of a run as it stands."""
+
+from typing import cast
+
+from waypost.core.state import Scope, State, Visit
+from waypost.log.clock import iso
+from waypost.log.run_log import RunLog
+from waypost.log.store import Listing
+from waypost.log.views import (
+    NodeStatus,
+    NodeView,
+    Request,
+    Run,
+    RunError,
+    RunStatus,
+    RunSummary,
+    RunWarning,
+    Usage,
+)
+from waypost.values import Object, copy, decode
+
+
+def error_view(error: Object | None) -> RunError | None:
+    return RunError(error["code"], error["message"], error.get("node")) if error else None
+
+
+def request_view(log: RunLog, request: Object) -> Request:
+    until = request.get("until")
+    return Request(
+        request["request"],
+        log.run,
+        log.state.visits[request["visit"]].label,
+        request["kind"],
+        request["prompt"],
+        request.get("tool"),
+        copy(request.get("value")),
+        copy(request.get("schema", {})),
+        request.get("audience"),
+        iso(request["at"]),
+        None if until is None else iso(until),
+    )
+
+
+def visit_status(visit: Visit) -> NodeStatus:
+    if visit.error and not visit.delegated:
+        return "failed"
+    if visit.status == "frozen":
+        return "failed" if "failed" in visit.calls.get("fallback", ()) else "cancelled"
+    return "running" if visit.busy or visit.status == "woken" else "waiting"
+
+
+def _add_nodes(state: State, scope: Scope, nodes: dict[str, NodeView], outputs: dict[str, Object]) -> None:
+    unfinished = {visit.name: visit for visit in scope.children.values()}
+    spares = (state.visits.get(f"{visit}.fallback") for visit in scope.children)
+    unfinished.update({spare.name: spare for spare in spares if spare})
+    for name in scope.program.nodes:
+        node, label = scope.nodes.get(name), scope.label + name
+        status = visit_status(unfinished[name]) if name in unfinished else node.status if node else "pending"
+        if status == "pending" and state.ended == "completed":
+            status = "skipped"
+        view = NodeView(cast(NodeStatus, status), node.visits if node else 0)
+        if other := nodes.get(label):
+            view.visits += other.visits
+            view.status = other.status if status == "pending" else view.status
+        nodes[label] = view
+        if node and node.result and node.result.outputs and not scope.private:
+            outputs[label] = node.result.outputs
+
+
+def run_view(log: RunLog) -> Run:
+    state, start = log.state, log.state.start
+    nodes: dict[str, NodeView] = {}
+    outputs: dict[str, Object] = {}
+    _add_nodes(state, state.root, nodes, outputs)
+    for label, past in state.past.items():
+        nodes[label] = NodeView(past["status"], past["visits"])
+        if past.get("outputs"):
+            outputs[label] = past["outputs"]
+    for scope in state.scopes.values():
+        if scope is not state.root:
+            _add_nodes(state, scope, nodes, outputs)
+    return Run(
+        log.run,
+        start["workflow"],
+        start["version"],
+        cast(RunStatus, state.status),
+        start["input"],
+        start["context"],
+        start["session"],
+        state.output,
+        outputs,
+        nodes,
+        [request_view(log, request) for request in state.requests.values()],
+        [RunWarning(warning["code"], warning["message"]) for warning in state.warnings],
+        error_view(state.error),
+        Usage(**state.usage),
+        log.checkpoint,
+        iso(state.created),
+        iso(state.updated),
+    )
+
+
+def summary_view(listing: Listing) -> RunSummary:
+    summary = decode(listing.summary)
+    return RunSummary(
+        listing.run,
+        summary["workflow"],
+        summary["version"],
+        cast(RunStatus, listing.status),
+        summary["session"],
+        listing.asks,
+        error_view(summary["error"]),
+        Usage(**summary["usage"]),
+        iso(listing.created / 1e6),
+        iso(summary["updated"]),
+    )

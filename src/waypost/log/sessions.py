@@ -1,0 +1,61 @@
+"""A session's log: who holds it, and the transcripts that its runs have left.
+
+An entry either opens a hold or closes one. A hold is one run between a start or resume and an end.
+"""
+
+from waypost.core.transcripts import readable
+from waypost.log import clock, commits
+from waypost.log.commits import BRIEF_PATIENCE, FORMAT, patiently
+from waypost.log.store import Store, check_id
+from waypost.log.views import Session
+from waypost.values import Object, encode
+
+
+class SessionLog:
+    def __init__(self, store: Store, session: str) -> None:
+        self.store = store
+        self.id = check_id(session, "session")
+        self.name = f"sessions/{session}"
+        self.entries: list[Object] = []
+
+    async def read(self) -> "SessionLog":
+        bodies = await patiently(BRIEF_PATIENCE, self.store.read, self.name, 0, None)
+        self.entries = [commits.parse(body, self.name) for body in bodies]
+        return self
+
+    @property
+    def origin(self) -> str:
+        return self.entries[0]["id"] if self.entries else ""
+
+    @property
+    def holder(self) -> Object | None:
+        """The latest hold, unless it is closed."""
+        hold = next((entry["opened"] for entry in reversed(self.entries) if "opened" in entry), None)
+        return None if hold is None or self.is_closed(hold) else hold
+
+    def is_closed(self, hold: Object) -> bool:
+        return any(entry.get("closed") == hold for entry in self.entries)
+
+    async def append(self, entry: Object) -> bool:
+        """False, with the log read again, if another writer won."""
+        entry = {"format": FORMAT, "id": clock.token(), "at": round(clock.now(), 3), **entry}
+        origin, position = self.origin or entry["id"], len(self.entries)
+        if await commits.append(self.store, self.name, origin, position, encode(entry), None, BRIEF_PATIENCE):
+            self.entries.append(entry)
+            return True
+        await self.read()
+        return False
+
+    def threads(self, length: int | None = None) -> dict[str, list[Object]]:
+        """As of the first `length` entries. A thread that is forked begins as its root was before that run."""
+        threads: dict[str, list[Object]] = {}
+        for entry in self.entries[:length]:
+            root = list(threads.get(entry.get("forked", ""), ()))
+            for name, messages in entry.get("threads", {}).items():
+                threads.setdefault(name, list(root)).extend(messages)
+        return threads
+
+    def view(self) -> Session:
+        threads = {name: [readable(message) for message in thread] for name, thread in self.threads().items()}
+        runs = dict.fromkeys(entry["opened"]["run"] for entry in self.entries if "opened" in entry)
+        return Session(self.id, threads, list(runs), self.holder["run"] if self.holder else None)

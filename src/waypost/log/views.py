@@ -1,0 +1,202 @@
+"""What callers are shown. The command line, the HTTP API and Python give the same fields."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from waypost.values import Json, Object
+
+T = TypeVar("T")
+RunStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+NodeStatus = Literal["pending", "running", "waiting", "completed", "skipped", "failed", "cancelled"]
+RequestKind = Literal["tool", "approval", "input", "signal", "uncertain", "budget"]
+
+
+class View:
+    __slots__ = ()
+
+    def to_dict(self) -> Object:
+        """As JSON."""
+        assert is_dataclass(self)
+        return {each.name: _plain(getattr(self, each.name)) for each in fields(self)}
+
+
+def _plain(value: Any) -> Json:
+    if isinstance(value, View):
+        return value.to_dict()
+    if isinstance(value, dict) and isinstance(next(iter(value.values()), None), View):
+        return {key: item.to_dict() for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], View):
+        return [item.to_dict() for item in value]
+    return value
+
+
+@dataclass(slots=True)
+class NodeView(View):
+    status: NodeStatus
+    visits: int
+
+
+@dataclass(slots=True)
+class Usage(View):
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """USD, over the calls whose price is known; None if there are none."""
+
+
+@dataclass(slots=True)
+class RunWarning(View):
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class RunError(View):
+    code: str
+    message: str
+    node: str | None
+
+
+@dataclass(slots=True)
+class Request(View):
+    """A question that waits for a person, or for a signal."""
+
+    id: str
+    run_id: str
+    node: str
+    kind: RequestKind
+    prompt: str
+    tool: str | None
+    value: Json
+    """What is up for approval, exactly as it will be used."""
+    schema: Object
+    audience: str | None
+    created_at: str
+    expires_at: str | None
+
+
+@dataclass(slots=True)
+class Run(View):
+    id: str
+    workflow: str
+    version: str
+    status: RunStatus
+    input: Json
+    context: Object
+    session: str | None
+    output: Json
+    outputs: dict[str, Object]
+    nodes: dict[str, NodeView]
+    requests: list[Request]
+    warnings: list[RunWarning]
+    error: RunError | None
+    usage: Usage
+    checkpoint: str
+    created_at: str
+    updated_at: str
+
+
+@dataclass(slots=True)
+class RunSummary(View):
+    """A run without its values, as of when it last started, paused, was answered or ended."""
+
+    id: str
+    workflow: str
+    version: str
+    status: RunStatus
+    session: str | None
+    has_requests: bool
+    error: RunError | None
+    usage: Usage
+    created_at: str
+    updated_at: str
+
+
+@dataclass(slots=True)
+class Checkpoint(View):
+    id: str
+    run_id: str
+    parent: str | None
+    step: int
+    created_at: str
+    forked_from: Object | None = None
+    """On a fork's first: `run_id` and `checkpoint` of its origin."""
+    state: Object | None = None
+    """When fetched alone: the run as JSON, and `transcripts` by node."""
+
+    def to_dict(self) -> Object:
+        return {
+            key: value for key, value in View.to_dict(self).items() if value is not None or key == "parent"
+        }
+
+
+@dataclass(slots=True)
+class VisitDetail(View):
+    """One execution of a node, or of one item of a `ForEach`."""
+
+    id: str
+    node: str
+    index: int | None
+    status: NodeStatus
+    input: Json
+    started_at: str
+    ended_at: str | None = None
+    output: Json = None
+    error: RunError | None = None
+    transcript: list[Object] = field(default_factory=list)
+    usage: Usage = field(default_factory=lambda: Usage(0, 0, 0, None))
+
+
+@dataclass(slots=True)
+class Session(View):
+    id: str
+    threads: dict[str, list[Object]]
+    runs: list[str]
+    live_run: str | None
+
+
+@dataclass(slots=True)
+class WorkflowSummary(View):
+    name: str
+    version: str
+    description: str | None
+    digest: str
+    registered_at: str
+
+
+@dataclass(slots=True)
+class Event:
+    """Something that happened in a run. The fields of its type are in `data`, and can be read as attributes."""
+
+    id: str | None
+    """None for a text delta, which is live only."""
+    type: str
+    run_id: str
+    at: str
+    node: str | None
+    data: Object
+
+    def __getattr__(self, name: str) -> Json:
+        if name == "data" or name not in self.data:
+            raise AttributeError(f"This event has no {name!r}.")
+        return self.data[name]
+
+    def to_dict(self) -> Object:
+        return {
+            "id": self.id,
+            "type": self.type,
+            "run_id": self.run_id,
+            "at": self.at,
+            "node": self.node,
+            **self.data,
+        }
+
+
+class Page(list[T], Generic[T]):
+    """A list. If there may be more, `next` is the cursor that gets it."""
+
+    def __init__(self, items: Iterable[T] = (), next: str | None = None) -> None:
+        super().__init__(items)
+        self.next = next

@@ -1,0 +1,90 @@
+"""What a function or a tool is told about its run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from waypost.core import data
+from waypost.definition.conditions import MISSING
+from waypost.errors import CallError
+from waypost.runtime import blocking
+from waypost.runtime.journal import Journal
+from waypost.values import Json, Object, copy, normalise
+
+
+class Context:
+    """Every value is a copy: changing one changes nothing in the run."""
+
+    def __init__(self, journal: Journal, call: str = "") -> None:
+        self._journal = journal
+        self._call = call
+
+    @cached_property
+    def input(self) -> Json:
+        """The node's input."""
+        return copy(data.input_of(self._journal.state, self._journal.visit))
+
+    @property
+    def values(self) -> Mapping[str, Json]:
+        """All that the node sees: by `key`, by `node.key`, or by `node` for all its outputs."""
+        return _Values(self._journal)
+
+    @cached_property
+    def context(self) -> Object:
+        """The trusted JSON that the run was started with."""
+        context: Object = copy(self._journal.state.start["context"])
+        return context
+
+    @property
+    def run_id(self) -> str:
+        return self._journal.driver.log.run
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same whenever this call is repeated, after a retry or a crash. Pass it to what has effects."""
+        return self._journal.key(self._call)
+
+    @cached_property
+    def _steps(self) -> dict[str, int]:
+        return {}
+
+    async def step(self, name: str, function: Callable[..., Any], /, *args: Any) -> Json:
+        """Call `function(*args)` and record its result, as JSON. If this code runs again, that result stands.
+
+        Steps are known by their name and how often it has been used, so concurrent ones need different names.
+        """
+        number = self._steps[name] = self._steps.get(name, 0) + 1
+        journal, call = self._journal, f"{self._call}:step:{name}:{number}"
+        if call not in journal.calls:
+            await journal.gate()
+            journal.keep(
+                call, {"value": normalise(await blocking.call(function, *args), f"The step {name!r}")}
+            )
+        await journal.driver.settled()
+        return copy(journal.calls[call]["value"])
+
+
+class _Values(Mapping[str, Json]):
+    def __init__(self, journal: Journal) -> None:
+        self._state, self._visit = journal.state, journal.visit
+
+    def __getitem__(self, key: str) -> Json:
+        visit, value = self._visit, MISSING
+        with suppress(CallError):
+            value = data.lookup(self._state, visit.scope, visit.place, key, visit.index)
+        if value is MISSING and key in visit.scope.program.graph.nodes:
+            result = data.seen(visit.scope, visit.place, key)
+            value = result.outputs if result else MISSING
+        if value is MISSING:
+            raise KeyError(key)
+        return copy(value)
+
+    def __iter__(self) -> Iterator[str]:
+        keys = dict.fromkeys(["input"] if self._visit.index is None else ["input", "item", "index"])
+        for name, result in data.visible(self._visit.scope, self._visit.place).items():
+            keys.update(dict.fromkeys(each for key in result.outputs for each in (key, f"{name}.{key}")))
+        return (key for key in keys if key in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,102 @@
+"""One live run in a session: a run takes the session before it starts, and frees it with its transcript."""
+
+from contextlib import suppress
+
+from waypost.core import threads
+from waypost.core.state import State
+from waypost.errors import Conflict, NotFound
+from waypost.log.archive import Archive
+from waypost.log.run_log import RunLog
+from waypost.log.sessions import SessionLog
+from waypost.runtime.leases import Sighting
+from waypost.values import Object
+
+Threads = dict[str, list[Object]]
+
+
+def hold_of(run: str, origin: str, resumes: int) -> Object:
+    return {"run": run, "origin": origin, "resumes": resumes}
+
+
+class Holds:
+    def __init__(self, runs: Archive, sessions: Archive, lease: float) -> None:
+        self.runs, self.sessions, self._lease = runs, sessions, lease
+
+    async def read(self, session: str) -> SessionLog:
+        log = SessionLog(self.sessions.store, session)
+        await self.sessions.open()
+        return await log.read()
+
+    async def take(self, session: str, hold: Object | None) -> SessionLog:
+        """Raises `session_busy`. With no `hold`, only makes sure that nobody has the session."""
+        log = await self.read(session)
+        while log.holder != hold:
+            if log.holder and not await self._is_abandoned(log, log.holder):
+                await log.read()
+            elif hold is None:
+                await log.append({"closed": log.holder})
+            elif await log.append({"opened": hold, "lease": self._lease}) and log.holder is None:
+                raise _busy(log, hold)  # It was so slow to start that its hold was closed for it.
+        return log
+
+    async def _is_abandoned(self, log: SessionLog, holder: Object) -> bool:
+        """The holder's run may be about to be written, or live in another process's memory: give it a lease."""
+        length = next(entry["lease"] for entry in reversed(log.entries) if "opened" in entry)
+        sighting = Sighting(log.store, log.name, length)
+        while not await sighting.lapsed():
+            with suppress(NotFound):
+                run = await RunLog.load(self.runs, holder["run"])
+                if run.origin == holder["origin"] and run.state.resumes >= holder["resumes"]:
+                    if not run.state.ended and run.state.resumes == holder["resumes"]:
+                        raise _busy(log, holder)
+                    return not await self.free(run)
+            if sighting.renewed:
+                raise _busy(log, holder)
+            await sighting.pause()
+            if (await log.read()).holder != holder:
+                return False
+        return True
+
+    async def enter(self, run: RunLog) -> Threads:
+        """Make sure of the run's hold, and return the threads as they were when it began."""
+        state, session = run.state, run.state.start["session"]
+        hold = hold_of(run.run, run.origin, state.resumes)
+        log = await (self.take(session, hold) if state.owes_session else self.read(session))
+        origin, length = state.start["session_at"]
+        return log.threads(length) if log.origin == origin else {}
+
+    async def free(self, run: RunLog) -> bool:
+        """If the run has ended and still has its session, append its transcript. Anyone may, any number of times."""
+        state = run.state
+        if not (state.ended and state.owes_session):
+            return False
+        resumes = state.resumes
+        await self.close(state.start["session"], hold_of(run.run, run.origin, resumes), _transcript(state))
+        with suppress(NotFound):
+            await run.amend(
+                lambda now, _: [{"t": "session_saved"}] if now.owes_session and now.resumes == resumes else []
+            )
+        return True
+
+    async def close(self, session: str, hold: Object, transcript: Object) -> None:
+        log = await self.read(session)
+        while any(entry.get("opened") == hold for entry in log.entries) and not log.is_closed(hold):
+            await log.append({"closed": hold, **transcript})
+
+
+def _busy(log: SessionLog, holder: Object) -> Conflict:
+    return Conflict(
+        f"The session {log.id!r} has a live run, {holder['run']!r}. Wait for it to end, or cancel it.",
+        code="session_busy",
+    )
+
+
+def _transcript(state: State) -> Object:
+    if state.ended == "failed":
+        return {}
+    said = {name: threads.spelt(state, messages) for name, messages in state.threads.items()}
+    if not threads.forks(state):
+        return {"threads": said}
+    root = threads.root_thread(state)
+    opening = [] if state.root.input is None else threads.spelt(state, [{"pieces": [None]}])
+    return {"threads": {**said, root: opening}, "forked": root}

@@ -1,0 +1,64 @@
+"""A lease says that a claim's driver is alive. It is a hint: the log alone decides who may commit.
+
+The driver rewrites a blob, and a lease has lapsed once an observer has seen that blob unchanged for its
+length. No two clocks are compared.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from waypost.errors import WaypostError
+from waypost.log.store import Store
+from waypost.values import Object, encode
+
+RENEWALS = 4
+"""In one lease."""
+
+
+class Lease:
+    """Renews from a quarter of its length on, so a short run never writes it."""
+
+    def __init__(self, places: list[tuple[Store, str]], claim: Object) -> None:
+        self._places, self._claim = places, claim
+        self._timer = asyncio.get_running_loop().call_later(claim["lease"] / RENEWALS, self._begin)
+        self._renewing: asyncio.Task[None] | None = None
+
+    def _begin(self) -> None:
+        self._renewing = asyncio.create_task(self._renew())
+
+    async def _renew(self) -> None:
+        loop, length = asyncio.get_running_loop(), self._claim["lease"]
+        for beat in range(2**62):
+            due = loop.time() + length / RENEWALS
+            for store, log in self._places:
+                with suppress(WaypostError, TimeoutError):
+                    async with asyncio.timeout(length / 2):
+                        await store.put(f"{log}/lease", encode({"claim": self._claim["claim"], "beat": beat}))
+            await asyncio.sleep(due - loop.time())
+
+    def end(self) -> None:
+        self._timer.cancel()
+        if self._renewing:
+            self._renewing.cancel()
+
+
+class Sighting:
+    """What one observer has seen of one claim's lease. After the store has failed, start a new one."""
+
+    def __init__(self, store: Store, log: str, length: float) -> None:
+        self._store, self._name, self.length = store, f"{log}/lease", length
+        self._seen: bytes | None = None
+        self._since: float | None = None
+        self.renewed = False
+
+    async def lapsed(self) -> bool:
+        loop = asyncio.get_running_loop()
+        asked = loop.time()
+        body = await self._store.get(self._name)
+        if self._since is None or body != self._seen:
+            self.renewed = self._since is not None
+            self._seen, self._since = body, loop.time()
+        return asked - self._since >= self.length
+
+    async def pause(self) -> None:
+        await asyncio.sleep(min(self.length / 10, 0.25))

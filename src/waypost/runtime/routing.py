@@ -1,0 +1,56 @@
+"""Which edges fire. The verdict is recorded, so that folding runs no predicate and no regex."""
+
+from collections.abc import Callable
+
+from waypost.core.program import Program
+from waypost.definition.conditions import walk
+from waypost.definition.schema import Condition
+from waypost.values import Object
+
+Holds = Callable[[Condition, Object, bool, bool], bool]
+"""A condition, the outputs, and whether the visit was rejected and its loop exhausted."""
+
+UNCONDITIONAL = ("Always", "UpstreamAllDone")
+
+
+def mentions(program: Program, edge: int, kind: str) -> bool:
+    return any(part.type == kind for part in walk(program.conditions[edge]))
+
+
+def route(program: Program, name: str, outcome: Object, holds: Holds) -> Object:
+    """`fired`; and `exhausted`, the edges that fire instead if this turns out to be a loop's last chance."""
+    edges = program.graph.out_of[name]
+    for edge in edges:
+        if program.kinds[edge] not in UNCONDITIONAL:
+            break
+    else:
+        return {"fired": edges}
+    outputs = program.outputs(name, outcome)
+
+    def test(edge: int, exhausted: bool) -> bool:
+        condition = program.conditions[edge]
+        return condition is not None and holds(condition, outputs, False, exhausted)
+
+    def fired(passed: set[int]) -> list[int]:
+        free = UNCONDITIONAL if passed else (*UNCONDITIONAL, "Default")
+        return [edge for edge in edges if edge in passed or program.kinds[edge] in free]
+
+    tested = [edge for edge in edges if program.kinds[edge] not in (*UNCONDITIONAL, "Default")]
+    passed = {edge for edge in tested if test(edge, False)}
+    verdict = {"fired": fired(passed)}
+    if late := [edge for edge in tested if mentions(program, edge, "LoopExhausted")]:
+        verdict["exhausted"] = fired(passed.difference(late).union(edge for edge in late if test(edge, True)))
+    return verdict
+
+
+def route_rejection(program: Program, name: str, comment: str, holds: Holds) -> list[int]:
+    """Only edges that ask about a rejection can fire after one."""
+    conditions = ((edge, program.conditions[edge]) for edge in program.graph.out_of[name])
+    return [
+        edge
+        for edge, condition in conditions
+        if condition
+        and holds(condition, {"comment": comment}, True, False)
+        and mentions(program, edge, "Rejected")
+        and not holds(condition, {"comment": comment}, False, False)
+    ]

@@ -1,0 +1,138 @@
+"""Gives runs a driver in this process: claims them, takes them over, and lets them go."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+
+from waypost.core.state import State
+from waypost.errors import Conflict, WaypostError
+from waypost.log import clock
+from waypost.log.archive import Archive
+from waypost.log.commits import BRIEF_PATIENCE
+from waypost.log.run_log import RunLog
+from waypost.runtime.dispatch import Dispatcher
+from waypost.runtime.driver import Driver, Keeping
+from waypost.runtime.holds import Holds, hold_of
+from waypost.runtime.kit import Kit
+from waypost.runtime.leases import Sighting
+from waypost.values import Object
+
+LEASES_OF_PATIENCE = 4
+"""How long a caller who is driving waits for a failing store. A worker waits as long as it takes."""
+
+logger = logging.getLogger("waypost")
+
+
+class Runner:
+    def __init__(
+        self,
+        archive: Archive,
+        holds: Holds,
+        kit_for: Callable[[State], Kit],
+        lease: float,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.archive, self.holds, self.kit_for = archive, holds, kit_for
+        self.lease, self.dispatcher = lease, dispatcher
+        self.keeping: Keeping = "stored"
+        self.driving: dict[str, tuple[Driver, asyncio.Task[bool]]] = {}
+        """By claim."""
+
+    async def drive(self, log: RunLog, kit: Kit, *first: Object, patience: float | None = None) -> bool:
+        """Claim the run and drive it. False if the claim lost to another commit. Cancelling frees the run."""
+        driver = Driver(log, kit, self.holds, self.lease, self.keeping)
+        task = asyncio.create_task(self._drive(driver, first, patience or LEASES_OF_PATIENCE * self.lease))
+        claim = log.writer
+        self.driving[claim] = driver, task
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            await self.dismiss([claim], 0)
+            raise
+        finally:
+            del self.driving[claim]
+
+    async def _drive(self, driver: Driver, first: tuple[Object, ...], patience: float) -> bool:
+        log = driver.log
+        if not await driver.take(*first):
+            return False
+        log.patience = patience
+        await driver.drive()
+        log.patience = BRIEF_PATIENCE
+        await self.pass_on(log)
+        return True
+
+    async def dismiss(self, claims: Iterable[str], grace: float) -> None:
+        """Have drivers leave. One that cannot reach the store is dropped, and its lease lapses."""
+        leaving = [self.driving[claim] for claim in claims if claim in self.driving]
+        for driver, _ in leaving:
+            driver.leave(grace)
+        if tasks := [task for _, task in leaving]:
+            try:
+                await asyncio.wait(tasks, timeout=grace + BRIEF_PATIENCE)
+            finally:
+                for task in tasks:
+                    task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def pass_on(self, log: RunLog) -> None:
+        """After a commit that left the run without a driver: free its session, or have it dispatched."""
+        if log.state.ended:
+            await self.holds.free(log)
+        elif not log.state.claim and (due := log.due()) is not None:
+            try:
+                await self.dispatcher.dispatch(log.run, log.length - 1, due)
+            except WaypostError as error:
+                logger.warning("%s is left to the sweep: %s", log.run, error, extra={"run_id": log.run})
+
+    async def carry_on(
+        self, log: RunLog, *, lapsed: str | None = None, wait: bool = True, patience: float | None = None
+    ) -> bool:
+        """Drive the run if it can move and has no live driver. Returns whether anything was done.
+
+        `lapsed` names a claim that is known to be dead. Another claim's lease is watched, if `wait`.
+        """
+        while not (state := log.state).ended:
+            if state.idle and not self._is_due(log):
+                return False
+            kit = self.kit_for(state)
+            if state.claim and state.claim["claim"] != lapsed:
+                lapsed = state.claim["claim"]
+                if not wait or await self._is_alive(log, state.claim):
+                    return False
+            elif await self.drive(log, kit, patience=patience):
+                return True
+        return await self.holds.free(log)
+
+    async def revive(self, log: RunLog) -> None:
+        """Make a failed run runnable again, which takes its session again."""
+        await self.holds.free(log)
+        start, resumes = log.state.start, log.state.resumes
+        session = None if "forked_from" in start else start["session"]
+        if log.state.ended != "failed":
+            return
+
+        def decide(state: State, now: float) -> list[Object]:
+            if state.sealed:
+                raise Conflict(f"The run {log.run!r} is being deleted.", code="run_ended")
+            return [{"t": "run_resumed"}] if state.ended == "failed" and state.resumes == resumes else []
+
+        if session and decide(log.state, 0):
+            await self.holds.take(session, hold_of(log.run, log.origin, resumes + 1))
+        await log.amend(decide)
+
+    def _is_due(self, log: RunLog) -> bool:
+        due, now = log.due(), clock.now()
+        return due is not None and (due <= now or log.state.wakes_before(now + self.lease))
+
+    async def _is_alive(self, log: RunLog, claim: Object) -> bool:
+        """Watch a claim until its driver shows life, its lease lapses, or it is no longer the run's."""
+        sighting = Sighting(log.archive.store, log.name, claim["lease"])
+        while claim["claim"] not in self.driving and not await sighting.lapsed():
+            await sighting.pause()
+            committed = await log.refresh() and log.last.startswith(claim["claim"])
+            if log.state.claim != claim:
+                return False
+            if committed or sighting.renewed:
+                return True
+        return claim["claim"] in self.driving
