@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from waypost.errors import SetupError, needs_extra, suggest
+from waypost.runtime import blocking
 from waypost.values import Object
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class Models:
         if identity in self._clients:
             return
         if identity not in self._preparing or self._preparing[identity].done():
-            self._preparing[identity] = asyncio.create_task(asyncio.to_thread(self._client, choice))
+            self._preparing[identity] = asyncio.create_task(blocking.call(self._client, choice))
         await asyncio.shield(self._preparing[identity])  # The thread cannot be stopped; others may want it.
 
     async def ask(

@@ -89,7 +89,7 @@ class Output:
         return self.read(value, None)
 
     def read(self, value: Json, meant: str | None) -> Object:
-        """The outcome of a structured value: of the type that was meant if it fits, else of the first that does."""
+        """The outcome of a structured value: as the type meant if it fits, else as the first that does."""
         problems = []
         for kind in sorted(self.types, key=lambda kind: kind != meant):
             wrapped = (

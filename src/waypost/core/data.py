@@ -1,4 +1,4 @@
-"""What a visit sees and what it is given. None of it is recorded: it follows from outputs that have settled."""
+"""What a visit sees and what it is given. None of it is recorded: it follows from settled outputs."""
 
 from collections.abc import Iterator
 from hashlib import sha256

@@ -39,7 +39,7 @@ def apply(state: State, record: Object) -> None:
 
 
 def is_news(state: State, record: Object) -> bool:
-    """Whether a visit's record is still wanted. A replay asks again for what it has opened, and is ignored."""
+    """Whether a visit's record is still wanted. A replay that asks again for what it has opened is not."""
     kind = record["t"]
     if kind == "noticed":
         return record["request"] in state.unnoticed

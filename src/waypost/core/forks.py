@@ -9,7 +9,7 @@ from waypost.values import Json, Object
 
 
 def detach(state: State) -> None:
-    """Drop what was the origin's alone: its driver, its hold on the session, its failure, and its permissions."""
+    """Drop what was the origin's alone: its driver, its session, its failure and its permissions."""
     state.claim, state.idle, state.takeovers, state.owes_session = None, False, 0, False
     state.budget_refused = False
     for visit in state.visits.values():

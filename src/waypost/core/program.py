@@ -61,7 +61,7 @@ class Program:
         return [edge for edge in self.graph.out_of[name] if self.kinds[edge] in kinds]
 
     def outputs(self, name: str, outcome: Object) -> Object:
-        """What a visit's outcome makes visible. Only the value and its `extra` are recorded; the rest follows."""
+        """What a visit's outcome makes visible. Only the value and its `extra` are recorded."""
         if "value" not in outcome:
             return dict(outcome.get("extra", ()))
         node, value = self.nodes[name], outcome["value"]

@@ -42,7 +42,7 @@ def _count(holder: Scope | Visit | None, step: int) -> None:
 
 
 def has_room(state: State, holder: Scope | Visit | None) -> bool:
-    """Whether one more child of `holder` may work, within every `MaxConcurrency` and `MaxConcurrent` above it."""
+    """Whether one more child of `holder` may work, within every limit on concurrency above it."""
     limit = state.root.program.settings.max_concurrency
     if limit is not None and len(state.working) >= limit:
         return False
@@ -92,7 +92,7 @@ def close_wait(state: State, visit: Visit, call: str) -> Object:
 
 
 def freeze(state: State, holder: Scope | Visit) -> None:
-    """Stop all that is at or below `holder`, and withdraw its requests. Recorded calls are kept, for a resume."""
+    """Stop all at or below `holder`, and withdraw its requests. Recorded calls are kept for a resume."""
     if isinstance(holder, Scope):
         holder.live = False
         state.stirred.pop(holder.id, None)

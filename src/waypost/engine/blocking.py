@@ -1,4 +1,4 @@
-"""`Engine` without `await`. It runs on an event loop in a thread of its own, so it works in a notebook too."""
+"""`Engine` without `await`. Its event loop has a thread of its own, so it works in a notebook too."""
 
 import asyncio
 import threading

@@ -68,7 +68,7 @@ class Engine:
         mcp: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         dispatcher: str = "local",
     ) -> None:
-        """A shorter `lease` recovers sooner from a crash, but a stall of that length loses the run to another."""
+        """A shorter `lease` recovers sooner from a crash, but a stall of that length loses the run."""
         seconds = parse_duration(lease)
         if seconds <= 0:
             raise InvalidInput("The lease must be longer than zero.")
@@ -237,7 +237,7 @@ class Engine:
         drive: bool = True,
         on_event: Listener | None = None,
     ) -> Run:
-        """Answer a request, which may be left out if one is open. A `value` alone approves, with that value."""
+        """Answer a request, which may be left out if one is open. A `value` alone approves."""
         answer = Answer.of(request, decision, value, comment, by=by, on_behalf_of=on_behalf_of)
         log = await self._load(run, on_event)
         code = (

@@ -120,7 +120,7 @@ class Outfitter:
         return kit
 
     def _outfit(self, key: str, program: Program, model: str | None) -> tuple[Registry, Choose]:
-        """Code may come from another version of the workflow; a key never does, as its endpoint may differ."""
+        """Code may come from another version of the workflow; a key never, as its endpoint may differ."""
         local = self._locals.get(key) or _Local(
             self._code_by_name.get(program.definition.name, _NOTHING.code), {}
         )
@@ -150,7 +150,7 @@ class Outfitter:
         if key and withheld(key):
             if key not in secrets:
                 raise SetupError(
-                    f"The key for {name!r} was written in the workflow file, so it was not stored, and only a "
+                    f"The key for {name!r} is written in the workflow file, so it was not stored, and only a "
                     "process that loaded that file can drive the run. Write it as ${NAME} instead."
                 )
             key = secrets[key]

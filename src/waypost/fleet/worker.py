@@ -76,7 +76,7 @@ class Worker:
         return len(self._backlog) < 4 * self.concurrency + 64
 
     def _follow(self, lead: Lead) -> bool:
-        """Returns whether there is room for more. A dead driver's run goes ahead of all that have not begun."""
+        """Returns whether there is room for more. A dead driver's run goes first."""
         run = lead.listing.run
         if run not in self._active:
             self._backlog.setdefault(run, _Job()).lead = lead

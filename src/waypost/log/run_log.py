@@ -125,7 +125,7 @@ class RunLog:
         return True
 
     async def refresh(self, until: int | None = None) -> bool:
-        """Fold in what others have appended. Reading our last commit again proves that the run still stands."""
+        """Fold in what others have appended. Reading our last commit again proves that the run stands."""
         bodies = await self._read(self.length - 1, None if until is None else until - self.length + 1)
         if not bodies or commits.parse(bodies[0], self.name)["id"] != self.last:
             raise self._gone()
@@ -219,7 +219,7 @@ class RunLog:
                 return True
 
     def snapshot(self) -> Awaitable[None] | None:
-        """Saves one if the tail costs more to read than the last did, which keeps the bytes written linear."""
+        """Saves one if the tail costs more to read than the last did, which keeps writing linear."""
         least = max(self._snapshot_size, _LEAST_SNAPSHOT_GAP, 16 * self.archive.store.read_cost)
         if self._since_snapshot < least:
             return None

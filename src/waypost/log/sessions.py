@@ -47,7 +47,7 @@ class SessionLog:
         return False
 
     def threads(self, length: int | None = None) -> dict[str, list[Object]]:
-        """As of the first `length` entries. A thread that is forked begins as its root was before that run."""
+        """As of the first `length` entries. A forked thread begins as its root was before that run."""
         threads: dict[str, list[Object]] = {}
         for entry in self.entries[:length]:
             root = list(threads.get(entry.get("forked", ""), ()))

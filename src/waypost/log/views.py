@@ -168,7 +168,7 @@ class WorkflowSummary(View):
 
 @dataclass(slots=True)
 class Event:
-    """Something that happened in a run. The fields of its type are in `data`, and can be read as attributes."""
+    """Something that happened in a run. The fields of its type are in `data`, and are also attributes."""
 
     id: str | None
     """None for a text delta, which is live only."""

@@ -12,7 +12,7 @@ from waypost.values import Object
 POLL = 0.4
 
 Notice = tuple[int, bytes, str] | Object | None
-"""A commit of this process (position, body, origin); a text delta; or None, when the store has more to read."""
+"""A commit of this process (position, body, origin); a text delta; or None, if the store has more."""
 
 
 class Watched(Protocol):

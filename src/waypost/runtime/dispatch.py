@@ -1,4 +1,4 @@
-"""How a due run reaches a driver. Private: the log is the only truth, and a sweep catches what is lost here."""
+"""How a due run reaches a driver. Private: the log is the only truth, and a sweep catches what is lost."""
 
 import asyncio
 from typing import Protocol
@@ -28,7 +28,7 @@ class Dispatcher:
     other processes' runs to the sweep."""
 
     delivers = False
-    """Whether it gets every due run to some worker. If so, the sweep takes only runs that are a lease overdue."""
+    """Whether it gets every due run to some worker. If so, the sweep takes only runs a lease overdue."""
 
     def __init__(self) -> None:
         self.attendant: Attendant | None = None

@@ -316,7 +316,7 @@ class Driver:
         task.add_done_callback(lambda _: self._wake())
 
     async def _announce(self, request: Request) -> None:
-        """The run keeps its driver until the hooks have been called, so after a crash they are called again."""
+        """The run keeps its driver until the hooks are done, so after a crash they are called again."""
         for hook in self.kit.code.request_hooks:
             for tries in range(1, _NOTICE_TRIES + 1):
                 try:

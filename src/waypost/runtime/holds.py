@@ -40,7 +40,7 @@ class Holds:
         return log
 
     async def _is_abandoned(self, log: SessionLog, holder: Object) -> bool:
-        """The holder's run may be about to be written, or live in another process's memory: give it a lease."""
+        """The holder's run may be about to be written, or live in another's memory: give it a lease."""
         length = next(entry["lease"] for entry in reversed(log.entries) if "opened" in entry)
         sighting = Sighting(log.store, log.name, length)
         while not await sighting.lapsed():
@@ -66,7 +66,7 @@ class Holds:
         return log.threads(length) if log.origin == origin else {}
 
     async def free(self, run: RunLog) -> bool:
-        """If the run has ended and still has its session, append its transcript. Anyone may, any number of times."""
+        """If the run has ended and still has its session, append its transcript. Anyone may, repeatedly."""
         state = run.state
         if not (state.ended and state.owes_session):
             return False
