@@ -1,0 +1,52 @@
+// Talks to the HTTP API. Every URL is relative, so the app may be mounted under any prefix.
+
+import { parse } from "./json.js";
+
+const TOKEN = `waypost-token:${location.pathname}`;
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (secret) => sessionStorage.setItem(TOKEN, secret),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** A path under /v1, as a template tag that escapes each value. */
+export const path = (parts, ...values) => `v1${String.raw(parts, ...values.map(encodeURIComponent))}`;
+
+async function send(url, { headers, ...options } = {}) {
+  const bearer = token.get() && { Authorization: `Bearer ${token.get()}` };
+  const response = await fetch(url, { ...options, cache: "no-store", headers: { ...headers, ...bearer } }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
+  const problem = await response.json().catch(() => ({}));
+  const error = new Error(problem.detail ?? `The server answered ${response.status}.`);
+  throw Object.assign(error, { status: response.status });
+}
+
+export async function get(url, query = {}) {
+  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  return parse(await (await send(search.size ? `${url}?${search}` : url)).text());
+}
+
+export async function post(url, body = {}) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return parse(await (await send(url, options)).text());
+}
+
+export const remove = (url) => send(url, { method: "DELETE" });
+
+/** The events of one connection to a run's stream. `EventSource` could not send the token. */
+export async function* events(run, after, signal) {
+  const headers = after ? { "Last-Event-ID": after } : {};
+  const response = await send(path`/runs/${run}/events`, { headers, signal });
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk; !(chunk = await reader.read()).done; ) {
+    const lines = chunk.value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+  }
+}

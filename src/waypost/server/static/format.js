@@ -1,0 +1,39 @@
+// Words, times and numbers as people read them.
+
+import { h } from "./dom.js";
+import { toNumber } from "./json.js";
+
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const count = (number) => number.toLocaleString("en");
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const tokens = (usage) => count(usage.input_tokens + usage.output_tokens);
+
+export function cost({ cost }) {
+  if (cost === null) return "–";
+  const dollars = toNumber(cost);
+  return `$${dollars > 0 && dollars < 0.01 ? dollars.toPrecision(2) : dollars.toFixed(2)}`;
+}
+
+export function duration(from, to) {
+  const ms = Math.max(0, Date.parse(to) - Date.parse(from));
+  if (ms < 1000) return `${ms} ms`;
+  if (ms < 60e3) return `${(ms / 1000).toFixed(1)} s`;
+  if (ms < 3600e3) return `${Math.round(ms / 60e3)} min`;
+  return ms < 172800e3 ? `${(ms / 3600e3).toFixed(1)} h` : `${Math.round(ms / 86400e3)} days`;
+}
+
+const RELATIVE = new Intl.RelativeTimeFormat("en", { style: "short" });
+const UNITS = { day: 86400, hour: 3600, minute: 60 };
+
+function relative(at) {
+  const seconds = (Date.parse(at) - Date.now()) / 1000;
+  const unit = Object.keys(UNITS).find((name) => Math.abs(seconds) >= UNITS[name]);
+  return unit ? RELATIVE.format(Math.trunc(seconds / UNITS[unit]), unit) : "just now";
+}
+
+export const exactly = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const ago = (at) => h("time", { datetime: at, title: exactly(at) }, relative(at));
+
+setInterval(() => {
+  for (const time of document.querySelectorAll("time")) time.textContent = relative(time.dateTime);
+}, 20e3);

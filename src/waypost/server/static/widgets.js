@@ -1,0 +1,160 @@
+// The small parts that every page uses.
+
+import { button, fill, h, newId, svg } from "./dom.js";
+import { capital, count } from "./format.js";
+import { pretty, typeOf } from "./json.js";
+
+// Each status has a shape of its own, so that colour is never the only sign.
+const MARKS = {
+  completed: "M5 8.2l2 2 4-4.4",
+  failed: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6",
+  waiting: "M6.4 5.6v4.8m3.2-4.8v4.8",
+  cancelled: "M3.5 12.5l9-9",
+  skipped: "M5.500 8h5",
+};
+
+export const mark = (status) =>
+  svg(
+    "svg",
+    { class: "mark", viewBox: "0 0 16 16", "data-status": status, role: "img", "aria-label": status },
+    svg("circle", { cx: 8, cy: 8, r: 6.75 }),
+    MARKS[status] && svg("path", { d: MARKS[status] }),
+  );
+
+export const badge = (status) =>
+  h("span.badge", { "data-status": status }, h("span", { "aria-hidden": "true" }, mark(status)), capital(status));
+
+export const runHref = (id) => `#/runs/${encodeURIComponent(id)}`;
+export const runLink = (id) => h("a", { href: runHref(id) }, id);
+export const empty = (title, text) => h("div.empty", {}, h("strong", {}, title), text && h("p", {}, text));
+export const section = (title, ...children) => h("section.part", {}, h("h3", {}, title), children);
+export const problemBox = () => h("p.notice", { role: "alert", "data-status": "failed" });
+
+/** Names and values; a falsy value is left out. */
+export const facts = (pairs) =>
+  h(
+    "dl.facts",
+    {},
+    Object.entries(pairs).map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
+
+const MOST_CHARACTERS = 4000;
+const MOST_ROWS = 40;
+
+function clipped(selector, text) {
+  if (text.length <= MOST_CHARACTERS) return h(selector, {}, text);
+  const more = button(`Show all ${count(text.length)} characters`, () => fill(block, text), ".small");
+  const block = h(selector, {}, text.slice(0, MOST_CHARACTERS), "…\n", more);
+  return block;
+}
+
+/** Text as text, a small object as rows, and anything else as JSON. */
+export function valueView(value, nested = false) {
+  if (typeof value === "string" && value.trim()) return clipped("div.text", value);
+  const rows = typeOf(value) === "object" && !nested ? Object.entries(value) : [];
+  if (!rows.length || rows.length > MOST_ROWS) return clipped("div.json", pretty(value));
+  return h("dl.rows", {}, rows.map(([key, item]) => [h("dt", {}, key), h("dd", {}, valueView(item, true))]));
+}
+
+export const valueBox = (value) => h("div.box", {}, valueView(value));
+
+let toastTimer;
+
+export function toast(message) {
+  const box = fill(document.getElementById("toast"), message);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => fill(box), 4000);
+}
+
+/** A listener that runs `action` one at a time, and shows what goes wrong in `problem`. */
+export function attempt(problem, action) {
+  let busy = false;
+  return async (event) => {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    fill(problem);
+    try {
+      await action(event);
+    } catch (error) {
+      fill(problem, error.message);
+      error.control?.focus();
+    } finally {
+      busy = false;
+    }
+  };
+}
+
+/** A modal form. It stays open, with what was typed, until `submit` succeeds. */
+export function dialog({ title, action, style = ".primary", submit }, ...body) {
+  const [problem, id] = [problemBox(), newId()];
+  const onsubmit = attempt(problem, async () => {
+    await submit();
+    box.close();
+  });
+  const buttons = [button("Close", () => box.close()), h(`button.button${style}`, {}, action)];
+  const box = h(
+    "dialog",
+    { "aria-labelledby": id, onclose: () => box.remove() },
+    h("form.stack", { onsubmit }, h("h2", { id }, title), body, problem, h("div.actions.end", {}, buttons)),
+  );
+  document.querySelector("main").append(box);
+  box.showModal();
+}
+
+/** `panels` maps each tab's name to its element. `onchange` is called once another is showing. */
+export function tabs(panels, onchange) {
+  const names = Object.keys(panels);
+  const buttons = names.map((name) =>
+    h("button", { role: "tab", id: newId(), onclick: () => choose(name) }, name),
+  );
+  const bodies = names.map((name, i) => h("div", { role: "tabpanel", "aria-labelledby": buttons[i].id }, panels[name]));
+  function show(name) {
+    self.current = name;
+    names.forEach((each, i) => {
+      buttons[i].setAttribute("aria-selected", each === name);
+      buttons[i].tabIndex = each === name ? 0 : -1;
+      bodies[i].hidden = each !== name;
+    });
+  }
+  function choose(name) {
+    show(name);
+    onchange();
+  }
+  function onkeydown(event) {
+    const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[event.key];
+    const next = (names.indexOf(self.current) + step) % names.length;
+    if (step) buttons[next].focus(), choose(names[next]);
+  }
+  const self = { choose, element: h("section.card", {}, h("div.tabs", { role: "tablist", onkeydown }, buttons), bodies) };
+  show(names[0]);
+  return self;
+}
+
+/** Previous and Next over cursors. The list loads `cursor`, and then calls `loaded` with the next one. */
+export function pager(onchange) {
+  let [trail, next] = [[], null];
+  function turn(possible, cursors) {
+    if (!possible) return;
+    [trail, next] = [cursors, null];
+    onchange();
+  }
+  const back = button("Previous", () => turn(trail.length, trail.slice(0, -1)), ".small");
+  const forth = button("Next", () => turn(next, [...trail, next]), ".small");
+  const label = h("span.muted");
+  const element = h("div.pager", { hidden: true }, back, label, forth);
+  return {
+    element,
+    get cursor() {
+      return trail.at(-1);
+    },
+    reset: () => turn(true, []),
+    loaded(cursor) {
+      next = cursor;
+      element.hidden = !trail.length && !next;
+      back.ariaDisabled = !trail.length;
+      forth.ariaDisabled = !next;
+      fill(label, `Page ${trail.length + 1}`);
+    },
+  };
+}
