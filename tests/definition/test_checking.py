@@ -2,6 +2,7 @@ import pytest
 
 from support.definitions import agent, edge, file, problems
 from waypost import Workflow
+from waypost.definition.json_schemas import mismatch
 from waypost.definition.workflow import posted
 
 VERDICT = {"Verdict": {"type": "object", "properties": {"Score": {"type": "number"}}}}
@@ -22,12 +23,12 @@ def then(first, second, **top):
 
 def test_all_problems_come_together_with_paths_and_hints():
     nodes = {"draft": agent(OutptKey="x"), "review": agent(timeout="soon"), "end": agent(InputKey="draft")}
-    nodes["odd"] = {"Wait": 1, "Retry": {}}
+    nodes["odd"] = {"Wait": 1, "OutputKey": "x"}
     found = problems(file(nodes, {"From": "draft"}, edge("draft", "reveiw"), Settings={"MaxIterations": 0}))
     expected = [
         "Agents.draft: Unknown key 'OutptKey'. Did you mean 'OutputKey'?",
         "Agents.review.timeout: 'soon' is not a duration.",
-        "Agents.odd: Retry means nothing beside Wait.",
+        "Agents.odd: OutputKey means nothing beside Wait.",
         "Edges[0]: To is missing.",
         "Settings.MaxIterations: Input should be greater than or equal to 1.",
         "Edges[1].To: There is no node 'reveiw'. Did you mean 'review'?",
@@ -49,19 +50,16 @@ REFUSED = [
     (one(agent(RecoveryOnly="yes")), "true or false"),
     (one(agent(Timeout=0)), "greater than 0"),
     (one({"Function": "f", "OutputMode": "Structured"}), "OutputMode means nothing"),
-    (one({"Ask": {"Prompt": "?"}, "Timeout": 1}), "inside Ask"),
     (one(agent(StructuredOutputType="T")), "unless OutputMode is Structured"),
     (one(agent(OutputMode="Union")), "needs UnionTypeNames"),
     (one(agent(OutputMode="Handoff")), "needs HandoffTargets"),
     (one(agent(OutputMode="Handoff", HandoffTargets={"x": ""})), "no node 'x'"),
-    (one(agent(ForEach="input", InputKey="input")), "beside ForEach"),
+    (one(agent(ForEach="input", InputKey="input")), "Beside ForEach"),
     (one({"Function": "f", "Approval": {"MaxRevisions": 1}}), "needs an agent"),
-    (one(agent(Approval={"OnTimeout": "Approve"})), "without a Timeout"),
     (one(agent(Approval={"When": {"Type": "Default"}})), "only for edges"),
     (one({"Ask": {}}), "Prompt, or a Signal"),
-    (one({"Ask": {"Prompt": "?", "Default": False}}), "without a Timeout"),
     (one({"Ask": {"Signal": "s", "Timeout": 1, "Default": 1, "Schema": {"type": "string"}}}), "does not fit"),
-    (one(agent({"Tools": ["t"], "Toolkits": ["t"]})), "listed twice"),
+    (one(agent({"Tools": [{"Name": "t", "Description": "d", "Workflow": file("x")}, "t"]})), "listed twice"),
     (one(agent({"Tools": [{"Name": "t", "Workflow": file("x")}]})), "needs a Description"),
     (one(agent({"Tools": [{"Name": "t", "RequiresAproval": True}]})), "'RequiresApproval'"),
     (one(agent({"ModelSettings": {"Temprature": 1}})), "'Temperature'"),
@@ -73,8 +71,6 @@ REFUSED = [
     (one(agent({"Model": "openai:m", "ApiKey": "${A-B}"})), "exactly ${NAME}"),
     (one(agent(OnError={"Mode": "Fallback"})), "needs a FallbackAgent"),
     (one(agent(OnError=FALLBACK)), "no node 'b'"),
-    (file({"a": agent(OnError={"FallbackAgent": "b"}), "b": agent()}), "unless Mode is Fallback"),
-    (file({"a": agent(OnError=FALLBACK), "b": agent(InputKey="input")}), "InputKey means nothing on 'b'"),
     (then(agent(OnError=FALLBACK), agent()), "cannot have edges"),
     (file("a", edge("start", "a")), "Did you mean 'START'"),
     (file("a", edge("END", "a")), "no node 'END'"),
@@ -87,13 +83,10 @@ REFUSED = [
     (gated(Type="FieldMatchesRegex", Field="answer", Value="("), "not a valid regex"),
     (gated(Type="FieldMatchesRegex", Field="answer", Value="((a{999}){999}){999}"), "counted repeats"),
     (gated(Type="FieldMatchesRegex", Field="answer", Value="a", RegexOptions="IgnorCase"), "'IgnoreCase'"),
-    (gated(Type="Rejected"), "Nobody can reject"),
-    (gated(Type="LoopExhausted"), "in no loop"),
     (file("a", Types={"T": {"type": "text"}}), "not a valid JSON Schema"),
     (file("a", Types={"T": {"pattern": "("}}), "not a valid JSON Schema"),
     (file("a", Types={"T": {"items": {"$ref": "other.json"}}}), "Nothing is ever fetched"),
     (file("a", Types={"T": {"$ref": "#/$defs/none"}}), "leads to no schema"),
-    (file("a", Settings={"Budget": {}}), "A budget needs"),
     (file("a", Settings={"IterationOptions": {"AlwaysDirtyNodes": ["x"]}}), "no node 'x'"),
     (file("a", Output="b.answer"), "'b.answer'"),
     (one(agent(InputKey="answer")), "Nothing upstream"),
@@ -152,6 +145,14 @@ def test_sound_workflows_load_without_a_warning(data):
     [
         (one({"Workflow": file("x", Settings={"Budget": {"MaxTokens": 1}})}), "gives way to the root's"),
         (one(agent(InputKey="input", InputTemplate="x")), "InputTemplate wins"),
+        (one({"Ask": {"Prompt": "?"}, "Timeout": 1}), "inside Ask"),
+        (one(agent(Approval={"OnTimeout": "Approve"})), "without a Timeout"),
+        (one({"Ask": {"Prompt": "?", "Default": False}}), "without a Timeout"),
+        (file({"a": agent(OnError={"FallbackAgent": "b"}), "b": agent()}), "unless Mode is Fallback"),
+        (file({"a": agent(OnError=FALLBACK), "b": agent(InputKey="input")}), "InputKey means nothing on 'b'"),
+        (gated(Type="Rejected"), "Nobody can reject"),
+        (gated(Type="LoopExhausted"), "in no loop"),
+        (file("a", Settings={"Budget": {}}), "A budget limits nothing"),
         (gated(Type="FieldExists", Field="anser"), "Did you mean 'answer'"),
         (file({"a": agent(), "b": agent(RecoveryOnly=True)}), "never runs"),
         (file("a", Settings={"IterationOptions": {"AlwaysDirtyNodes": ["a"]}}), "UseChangeAwareIteration"),
@@ -185,3 +186,10 @@ def test_a_posted_workflow_cannot_reach_into_the_host(node):
 def test_a_posted_workflow_may_name_what_the_host_has():
     data = file({"a": agent({"Model": "local", "Tools": ["t"]}), "b": agent({"Model": "openai:m"})})
     assert posted(data).export() == data
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"), [("^(a|aa)+$", "took too long"), ("((a{999}){999}){999}", "counted repeats")]
+)
+def test_a_pattern_in_a_schema_cannot_hang_a_worker(pattern, cause):
+    assert cause in mismatch("a" * 200 + "!", {"type": "string", "pattern": pattern})

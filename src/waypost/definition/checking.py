@@ -34,10 +34,10 @@ UNREADABLE = Edge(source=START, target=END)
 
 _ANY_NODE = {"metadata", "max_concurrent"}
 _WITH_VALUE = _ANY_NODE | {"output_key", "on_error", "recovery_only", "approval", "for_each"}
-_WITH_INPUT = _WITH_VALUE | {"input_template", "input_key", "timeout"}
+_WITH_INPUT = _WITH_VALUE | {"input_template", "input_key", "timeout", "retry"}
 _OPTIONS = {
     "agent": set(Node.model_fields),
-    "function": _WITH_INPUT | {"retry"},
+    "function": _WITH_INPUT,
     "ask": _WITH_VALUE,
     "wait": _ANY_NODE,
     "workflow": _WITH_INPUT,
@@ -45,10 +45,10 @@ _OPTIONS = {
 _OUTPUT_MODES = {
     "structured_output_type": ("Structured",),
     "union_type_names": ("Union",),
-    "structured_output_mode": ("Structured", "Union"),
     "handoff_targets": ("Handoff",),
 }
-_OF_THE_PLACE = ("input_key", "input_template", "output_key", "for_each", "approval")
+_HARMLESS = ("timeout", "retry")
+_OF_THE_PLACE = ("input_key", "input_template", "output_key", "on_error")
 _EDGES_ONLY = ("Default", "Rejected", "LoopExhausted", "Upstream")
 _ROOT_SETTINGS = ("budget", "conversation", "enable_checkpointing", "enable_metrics", "streaming_mode")
 
@@ -110,11 +110,9 @@ def _problems(block: Block) -> Iterator[str]:
             yield from _condition_problems(block)
         case AgentSpec():
             yield from model_problems(block)
-            seen: set[str] = set()
-            for tool in block.all_tools:
-                if tool.name in seen:
-                    yield f"The tool {tool.name!r} is listed twice."
-                seen.add(tool.name)
+            names = [tool.name for tool in block.all_tools]
+            for name in (t.name for t in block.all_tools if t.workflow and names.count(t.name) > 1):
+                yield f"The tool {name!r} is listed twice."
         case ToolSpec():
             if block.workflow and not block.description:
                 yield "A workflow offered as a tool needs a Description, for the model."
@@ -126,27 +124,42 @@ def _problems(block: Block) -> Iterator[str]:
             yield from _ask_problems(block)
         case Approval():
             yield from outside_an_edge(block.when)
-            if block.on_timeout == "Approve" and block.timeout is None:
-                yield "OnTimeout means nothing without a Timeout."
         case OnError(mode="Fallback", fallback_agent=None):
             yield "Mode Fallback needs a FallbackAgent."
+
+
+def _warnings(block: Block) -> Iterator[str]:
+    """Settings that have no effect, where the workflow still does what it seems to."""
+    match block:
+        case Node():
+            yield from _node_warnings(block)
+        case Approval(on_timeout="Approve", timeout=None):
+            yield "OnTimeout means nothing without a Timeout."
+        case Ask(timeout=None) if block.default is not None:
+            yield "Default means nothing without a Timeout."
         case OnError() if block.mode != "Fallback":
             for name in sorted(set(_changed(block)) - {"mode"}):
                 yield f"{file_key(OnError, name)} means nothing unless Mode is Fallback."
         case Budget(max_model_calls=None, max_tokens=None, max_cost=None):
-            yield "A budget needs MaxModelCalls, MaxTokens or MaxCost."
-
-
-def _warnings(block: Block) -> Iterator[str]:
-    match block:
-        case Node() if block.input_key and block.input_template is not None:
-            yield "InputKey is not used, since InputTemplate wins."
+            yield "A budget limits nothing without MaxModelCalls, MaxTokens or MaxCost."
         case IterationOptions(use_change_aware_iteration=False):
             for name in sorted(set(_changed(block)) - {"max_iterations"}):
                 yield f"{file_key(IterationOptions, name)} acts only with UseChangeAwareIteration."
         case Conversation(mode="None"):
             for name in _changed(block):
                 yield f"{file_key(Conversation, name)} keeps no transcript while Mode is None."
+
+
+def _node_warnings(node: Node) -> Iterator[str]:
+    if node.input_key and node.input_template is not None:
+        yield "InputKey is not used, since InputTemplate wins."
+    if node.structured_output_mode and node.output_mode not in ("Structured", "Union"):
+        yield "StructuredOutputMode means nothing unless OutputMode is Structured or Union."
+    kind = "Ask" if node.ask else "Wait" if node.wait is not None else None
+    for name in _HARMLESS if kind else ():
+        if getattr(node, name) is not None:
+            hint = " A deadline goes inside Ask." if (kind, name) == ("Ask", "timeout") else ""
+            yield f"{file_key(Node, name)} means nothing beside {kind}.{hint}"
 
 
 def _node_problems(node: Node) -> Iterator[str]:
@@ -160,15 +173,14 @@ def _node_problems(node: Node) -> Iterator[str]:
         return
     (kind,) = kinds
     for name in _changed(node):
-        if name != kind and name not in _OPTIONS[kind]:
-            hint = " A deadline goes inside Ask." if (kind, name) == ("ask", "timeout") else ""
-            yield f"{file_key(Node, name)} means nothing beside {kind.title()}.{hint}"
+        if name not in (kind, *_OPTIONS[kind], *_HARMLESS):
+            yield f"{file_key(Node, name)} means nothing beside {kind.title()}."
         elif node.output_mode not in (modes := _OUTPUT_MODES.get(name, (node.output_mode,))):
             yield f"{file_key(Node, name)} means nothing unless OutputMode is {' or '.join(modes)}."
     if node.output_mode == "Union" and not node.union_type_names:
         yield "OutputMode Union needs UnionTypeNames."
-    if node.for_each and node.input_key:
-        yield "InputKey means nothing beside ForEach, whose item is the input. Use InputTemplate."
+    if node.for_each and node.input_key and node.input_key.lower().split(".")[0] not in ("item", "index"):
+        yield "Beside ForEach, InputKey can only name the item or a part of it. Use InputTemplate."
     if node.for_each and node.output_mode == "Handoff":
         yield "A ForEach node cannot hand off: its items could choose different targets."
     if node.approval and node.approval.max_revisions and kind != "agent":
@@ -178,8 +190,6 @@ def _node_problems(node: Node) -> Iterator[str]:
 def _ask_problems(ask: Ask) -> Iterator[str]:
     if not (ask.prompt or "").strip() and ask.signal is None:
         yield "Ask needs a Prompt, or a Signal."
-    if ask.default is not None and ask.timeout is None:
-        yield "Default means nothing without a Timeout."
     if ask.answer_schema is not None:
         if problem := schema_problem(ask.answer_schema):
             yield f"Schema: {problem}"
@@ -255,6 +265,8 @@ def _check_references(
         if (spare := node.on_error.fallback_agent) is not None:
             for problem in _fallback_problems(name, spare, nodes, report):
                 report.problem(here.at("OnError").at("FallbackAgent"), problem)
+            for warning in _fallback_warnings(node, spare, nodes[spare]) if spare in nodes else ():
+                report.warn(here.at("OnError").at("FallbackAgent"), warning)
     for name in definition.settings.iteration_options.always_dirty_nodes:
         if name not in nodes:
             here = place.at("Settings").at("IterationOptions").at("AlwaysDirtyNodes")
@@ -281,14 +293,15 @@ def _fallback_problems(name: str, spare: str, nodes: dict[str, Node], report: Re
         yield "A node cannot be its own fallback. Use Retry."
     elif nodes[spare].wait is not None:
         yield f"{spare!r} only waits, so it cannot answer in this node's place."
-    else:
-        for option in _changed(nodes[spare]):
-            shared = option in _OF_THE_PLACE
-            if option == "on_error" or (
-                shared and getattr(nodes[spare], option) != getattr(nodes[name], option)
-            ):
-                key = file_key(Node, option)
-                yield f"{key} means nothing on {spare!r}: a fallback answers under this node's {key}."
+    elif nodes[spare].for_each not in (None, nodes[name].for_each):
+        yield f"ForEach means nothing on {spare!r}: a fallback answers for this node, or for an item of it."
+
+
+def _fallback_warnings(node: Node, name: str, spare: Node) -> Iterator[str]:
+    for option in _changed(spare):
+        if option in _OF_THE_PLACE and getattr(spare, option) != getattr(node, option):
+            key = file_key(Node, option)
+            yield f"{key} means nothing on {name!r}: a fallback answers under this node's {key}."
 
 
 def _check_outcomes(
@@ -303,6 +316,6 @@ def _check_outcomes(
         kinds = {part.type for part in walk(edge.when)}
         spare = nodes.get(node.on_error.fallback_agent or "", node)
         if "Rejected" in kinds and not (node.approval or node.ask or spare.ask):
-            report.problem(here, f"Nobody can reject {edge.source!r}: it has no Approval, and is no Ask.")
+            report.warn(here, f"Nobody can reject {edge.source!r}: it has no Approval, and is no Ask.")
         if "LoopExhausted" in kinds and not graph.nodes[edge.source].loops:
-            report.problem(here, f"{edge.source!r} is in no loop, so LoopExhausted never holds.")
+            report.warn(here, f"{edge.source!r} is in no loop, so LoopExhausted never holds.")

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from waypost.definition.conditions import REGEX_SECONDS, compile_regex
 from waypost.definition.schema import Schema
+from waypost.errors import InvalidInput
 from waypost.values import Json
 
 
@@ -19,10 +21,30 @@ def mismatch(value: Json, schema: Schema) -> str | None:
     from referencing import Registry
 
     try:
-        error = best_match(_validator(schema)(schema, registry=Registry()).iter_errors(value))
+        error = best_match(_bounded(_validator(schema))(schema, registry=Registry()).iter_errors(value))
     except RecursionError:
         return "the schema refers to itself without end"
-    return error.message[:300] if error else None
+    except TimeoutError:
+        return "matching it against a pattern of the schema took too long"
+    except InvalidInput as problem:
+        return f"a pattern of the schema cannot be used. {problem}"
+    if error is None:
+        return None
+    return (
+        f"at {error.json_path[:200]}, {error.message[:300]}" if error.absolute_path else error.message[:300]
+    )
+
+
+@lru_cache
+def _bounded(validator: Any) -> Any:
+    """The standard `pattern` uses `re`, which a short value can keep busy for years."""
+    from jsonschema import ValidationError, validators
+
+    def pattern(self: Any, wanted: str, value: Json, schema: Schema) -> Iterator[Exception]:
+        if isinstance(value, str) and not compile_regex(wanted, None).search(value, timeout=REGEX_SECONDS):
+            yield ValidationError(f"{value[:200]!r} does not match {wanted!r}")
+
+    return validators.extend(validator, {"pattern": pattern})  # type: ignore[no-untyped-call]
 
 
 def declared(schema: Schema | None) -> list[str] | None:
