@@ -8,11 +8,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from waypost.definition.schema import Settings
 from waypost.values import Object
+
+current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 
 _LABELS = (
     "waypost.workflow",

@@ -1,0 +1,28 @@
+"""The HTTP API and the console. Importing this needs no extra; `create_app` does."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from waypost.errors import needs_extra
+from waypost.server.access import Authenticate, Caller
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from waypost.definition.workflow import Workflow
+    from waypost.engine.engine import Engine
+
+__all__ = ["Caller", "create_app"]
+
+
+def create_app(engine: "Engine", workflows: Iterable["Workflow"], *, authenticate: Authenticate) -> "FastAPI":
+    """An ASGI app to run or to mount. It commits runs and leaves them to a worker: see `Engine.work`.
+
+    `workflows` are registered before the first request is answered. `authenticate` is given each request to
+    the API, and returns its `Caller`, or None to refuse it. It may be async.
+    """
+    with needs_extra("server", "The HTTP API"):
+        from waypost.server.app import build
+        from waypost.server.replica import Replica
+
+    return build(Replica(engine, workflows, authenticate))

@@ -1,0 +1,95 @@
+"""Who is calling, and what they may do."""
+
+import hmac
+import re
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import TYPE_CHECKING, Literal, get_args
+
+from waypost.errors import InvalidInput, SetupError, WaypostError
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+
+Role = Literal["read", "approve", "run", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+_SHORTEST_SECRET = 16
+
+
+class Unauthenticated(WaypostError):
+    code = "unauthenticated"
+
+
+class Forbidden(WaypostError):
+    code = "forbidden"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """`name` is recorded with each answer. With `approve`, they may also answer for their `audiences`."""
+
+    name: str
+    roles: Collection[Role]
+    audiences: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        # A string is a collection too, in which "fin" would be found for "finance".
+        if isinstance(self.audiences, str) or not set(self.roles) <= set(ROLES):
+            raise InvalidInput(f"A caller has a list of audiences, and a list of roles: {', '.join(ROLES)}.")
+
+    def require(self, role: Role, audience: str | None = None) -> None:
+        """Raise unless they have the role, and for that audience."""
+        if "admin" in self.roles:
+            return
+        if role not in self.roles and not (role == "read" and self.roles):
+            raise Forbidden(f"This needs the role {role}.")
+        if audience is not None and audience not in self.audiences:
+            raise Forbidden(f"This request is for an audience: it needs the role {role}@{audience}.")
+
+
+Authenticate = Callable[["Request"], Caller | Awaitable[Caller | None] | None]
+
+
+class Tokens:
+    """Bearer tokens, from `name:role:secret,…`. Entries with one name and secret add up their roles."""
+
+    def __init__(self, text: str) -> None:
+        self._callers: dict[bytes, Caller] = {}
+        for number, entry in enumerate(filter(str.strip, re.split(r"[,\n]", text)), 1):
+            self._add(number, *(part.strip() for part in entry.split(":", 2)))
+        if not self._callers:
+            raise _bad_entry(1, "is empty")
+
+    def _add(self, number: int, name: str, grant: str = "", secret: str = "") -> None:
+        word, at, audience = grant.partition("@")
+        role = next((role for role in ROLES if role == word.lower()), None)
+        if not (name and secret):
+            raise _bad_entry(number, "is not name:role:secret")
+        if role is None or (at and not (role == "approve" and audience)):
+            raise _bad_entry(number, "needs one of the roles read, approve, approve@AUDIENCE, run and admin")
+        if len(secret) < _SHORTEST_SECRET or not re.fullmatch(r"[!-~]+", secret):
+            raise _bad_entry(
+                number, f"needs a secret of {_SHORTEST_SECRET} or more ASCII characters, no spaces"
+            )
+        known = self._callers.get(digest := _digest(secret), Caller(name, ()))
+        if known.name != name:
+            raise _bad_entry(number, "has the secret of another name")
+        self._callers[digest] = Caller(name, {*known.roles, role}, {*known.audiences, audience} - {""})
+
+    async def authenticate(self, request: "Request") -> Caller | None:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        given = _digest(secret.strip())
+        # Digests have one length, and all are compared, so the time taken says nothing of any secret.
+        found = [caller for digest, caller in self._callers.items() if hmac.compare_digest(digest, given)]
+        return found[0] if found and scheme.lower() == "bearer" else None
+
+
+def _digest(secret: str) -> bytes:
+    return sha256(secret.encode()).digest()
+
+
+def _bad_entry(number: int, fault: str) -> SetupError:
+    """It quotes nothing: in a mistyped entry, any part may be the secret."""
+    return SetupError(f"Entry {number} of WAYPOST_TOKENS {fault}.", code="invalid_tokens")

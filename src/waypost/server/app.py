@@ -1,0 +1,61 @@
+"""Puts the routes, the problems, the OpenAPI document and the console together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from waypost.server.console import add_console
+from waypost.server.replica import Replica
+from waypost.server.replies import problem
+from waypost.server.routes import history, runs, service, workflows
+from waypost.server.shapes import Event, Problem
+from waypost.values import Object
+
+_ROUTERS = (workflows.router, runs.router, history.router, service.router, service.probes)
+
+
+class _App(FastAPI):
+    def openapi(self) -> Object:
+        document = super().openapi()
+        components = document["components"]
+        components["schemas"] |= {model.__name__: model.model_json_schema() for model in (Event, Problem)}
+        components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+        return document
+
+
+def build(replica: Replica) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await replica.prepare()
+        yield
+
+    app = _App(
+        title="Waypost",
+        summary="Durable multi-agent workflows. An operation's x-role is the role that it needs.",
+        version=version("waypost"),
+        docs_url=None,  # FastAPI's two pages of docs load their scripts from another host.
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _on_error, Exception: _on_error},
+        # Its log records quote exceptions, and those may quote a prompt.
+        telemetry={"logs": False, "operation_spans": False, "exclude": _is_probe},
+    )
+    app.state.replica = replica
+    for router in _ROUTERS:
+        app.include_router(router)
+    add_console(app)
+    return app
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    return problem(error)
+
+
+def _is_probe(scope: Scope) -> bool:
+    return scope["path"] in ("/healthz", "/readyz")

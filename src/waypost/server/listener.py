@@ -1,0 +1,58 @@
+"""uvicorn, on a socket that is bound before anything else starts."""
+
+import os
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from ipaddress import ip_address
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from waypost.errors import InvalidInput, SetupError
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, app: ASGIApp, grace: float) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=int(grace) + 1,
+        )
+        super().__init__(config)
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn's own handlers raise the signal again at its end, which would kill a draining worker."""
+        return nullcontext()
+
+
+def bind(host: str, port: int, *, loopback_only: bool) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InvalidInput("The port must be from 0 to 65535.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
+    except (OSError, UnicodeError):
+        raise InvalidInput(f"The host {host!r} is not an address, or a name that resolves.") from None
+    if loopback_only and not ip_address(address[0]).is_loopback:
+        raise SetupError(
+            f"Without tokens the server listens on loopback only, and {host} is not that. "
+            "Set WAYPOST_TOKENS=name:role:secret, or leave out --host.",
+            code="no_tokens",
+        )
+    try:
+        listening = socket.create_server(address, family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise SetupError(f"Cannot listen on {host}, port {port}: {cause}. Try another --port.") from None
+    # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port = listening.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

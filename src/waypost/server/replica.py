@@ -1,0 +1,74 @@
+"""One server's engine and settings. It holds nothing about any run."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from waypost.definition.workflow import Workflow
+from waypost.engine.engine import Engine
+from waypost.errors import InvalidInput
+from waypost.server.access import Authenticate, Caller, Unauthenticated
+
+
+class Replica:
+    def __init__(self, engine: Engine, workflows: Iterable[Workflow], authenticate: Authenticate) -> None:
+        self.engine, self._authenticate = engine, authenticate
+        self._unregistered = list(workflows)
+        if not isinstance(engine, Engine) or not all(isinstance(w, Workflow) for w in self._unregistered):
+            raise InvalidInput("Give an Engine, and a list of workflows: Workflow.load(path) reads one.")
+        if not callable(authenticate):
+            raise InvalidInput("authenticate must be a function from a request to a Caller, or to None.")
+        self.is_draining = False
+        self._registering = asyncio.Lock()
+        self._waits: set[asyncio.Timeout] = set()
+
+    async def prepare(self) -> None:
+        """Register the host's workflows. Requests call this, since a mounted app is given no lifespan."""
+        if self._unregistered:
+            async with self._registering:
+                while self._unregistered:
+                    await self.engine.register(self._unregistered[0])
+                    del self._unregistered[0]
+
+    async def identify(self, request: Request) -> Caller:
+        if inspect.iscoroutinefunction(self._authenticate):
+            caller = self._authenticate(request)
+        else:  # It may block, and the event loop also renews leases.
+            caller = await run_in_threadpool(self._authenticate, request)
+        caller = await caller if inspect.isawaitable(caller) else caller
+        if caller is None:
+            raise Unauthenticated("Send a valid token: Authorization: Bearer SECRET.")
+        if not isinstance(caller, Caller):
+            raise TypeError(f"authenticate must return a Caller or None, not a {type(caller).__name__}.")
+        return caller
+
+    def check_outfit(self, workflow: Workflow) -> None:
+        """Raise `SetupError` unless this process has all the code, servers and models that it names."""
+        outfitter = self.engine._outfitter
+        resolved = outfitter.resolve(workflow)
+        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
+
+    def drain(self) -> None:
+        """End the event streams and the long polls, so that their clients move to another replica."""
+        self.is_draining = True
+        while self._waits:
+            self._waits.pop().reschedule(0)
+
+    @asynccontextmanager
+    async def until_drained(self) -> AsyncIterator[None]:
+        """The block is left, without an error, once the replica drains."""
+        wait = asyncio.timeout(0 if self.is_draining else None)
+        try:
+            async with wait:
+                if not self.is_draining:
+                    self._waits.add(wait)
+                yield
+        except TimeoutError:
+            if not wait.expired():
+                raise
+        finally:
+            self._waits.discard(wait)

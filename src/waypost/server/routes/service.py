@@ -1,0 +1,48 @@
+"""The server itself: whether it is up, and whom it takes the caller for."""
+
+import asyncio
+import logging
+
+from fastapi import APIRouter, Request
+
+from waypost.errors import WaypostError
+from waypost.server import routing
+from waypost.server.replica import Replica
+from waypost.server.replies import ProblemReply, Reply
+from waypost.server.routing import ThisCall, needs, problems
+from waypost.server.shapes import Health, Me
+
+_PATIENCE = 2
+
+logger = logging.getLogger("waypost.http")
+router = routing.router("service")
+probes = APIRouter(tags=["service"])
+
+
+@router.get("/me", response_model=Me, **needs("read"))
+async def get_caller(call: ThisCall) -> Reply:
+    """The caller's name, and the roles and audiences that they were given."""
+    caller = call.caller
+    return Reply(Me(caller.name, sorted(caller.roles), sorted(caller.audiences)))
+
+
+@probes.get("/healthz", response_model=Health, responses=problems(403))
+async def check_health() -> Reply:
+    """The process is up."""
+    return Reply(Health("ok"))
+
+
+@probes.get("/readyz", response_model=Health, responses=problems(403, 503))
+async def check_readiness(request: Request) -> Reply:
+    """The store answers, and so does the session store."""
+    replica: Replica = request.app.state.replica
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            for archive in {replica.engine._archive, replica.engine._sessions}:
+                await (await archive.open()).read("catalogs/workflows", 0, 1)
+            await replica.prepare()
+    except (WaypostError, TimeoutError) as error:
+        # Anyone may call this, so the cause, which names hosts, goes only to the log.
+        logger.warning("Not ready. %s", str(error) or "The store does not answer.")
+        return ProblemReply(503, "not_ready", "The server cannot use its store. Its log has the cause.")
+    return Reply(Health("ok"))

@@ -1,0 +1,130 @@
+"""What every route of the API does first and last: check the caller, read the body, log the request."""
+
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from waypost.engine.engine import Engine
+from waypost.errors import WaypostError
+from waypost.server import bodies
+from waypost.server.access import Caller, Role
+from waypost.server.replica import Replica
+from waypost.server.replies import PROBLEM, Reply, problem
+from waypost.values import Json, Object
+
+logger = logging.getLogger("waypost.http")
+
+_ROLE = "x-role"
+_MEANINGS = {
+    400: "The body is not JSON.",
+    401: "No valid token.",
+    403: "The caller lacks the role or the audience, or the Host or Origin is foreign.",
+    404: "There is no such thing.",
+    409: "Someone else got there first, or the run is in no state for this.",
+    413: "Past a limit of size or nesting.",
+    415: "The body is not application/json.",
+    422: "Invalid input. Nothing was changed.",
+    503: "The store is unavailable. A write may or may not have landed.",
+}
+
+
+def problems(*statuses: int) -> dict[int | str, Object]:
+    content = {PROBLEM: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in sorted(statuses)}
+
+
+def needs(
+    role: Role, *statuses: int, replies: dict[int | str, Object] | None = None, **extra: Json
+) -> Object:
+    """A route's arguments. The role that the OpenAPI document states is the one that `Guarded` enforces."""
+    return {
+        "responses": (replies or {}) | problems(401, 403, 422, 503, *statuses),
+        "openapi_extra": {_ROLE: role, "security": [{"bearer": []}], **extra},
+    }
+
+
+BODY = (400, 413, 415)
+"""The statuses that reading a body may end in."""
+
+
+class _ReadRequest(Request):
+    """Hands FastAPI a body that was read within the limits."""
+
+    content = b""
+    value: Json = None
+
+    async def body(self) -> bytes:
+        return self.content
+
+    async def json(self) -> Json:
+        return self.value
+
+
+class Guarded(APIRoute):
+    """FastAPI reads a whole body before it runs any dependency, so access cannot be left to one."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, role = super().get_route_handler(), (self.openapi_extra or {})[_ROLE]
+
+        async def guarded(given: Request) -> Response:
+            request, began = _ReadRequest(given.scope, given.receive), time.monotonic()
+            try:
+                await self._admit(request, role)
+                response = await handle(request)
+            except (WaypostError, RequestValidationError, HTTPException) as error:
+                response = problem(error)
+            self._log(request, response.status_code, time.monotonic() - began)
+            return response
+
+        return guarded
+
+    async def _admit(self, request: _ReadRequest, role: Role) -> None:
+        replica: Replica = request.app.state.replica
+        caller = await replica.identify(request)
+        request.scope["waypost"] = Call(replica, caller, request.path_params.get("run"))
+        caller.require(role)
+        if self.body_field:
+            request.content = await bodies.read(request)
+            request.value = bodies.parse(request.content) if request.content else None
+        await replica.prepare()
+
+    def _log(self, request: Request, status: int, seconds: float) -> None:
+        """The route, not the URL: people put secrets in those by mistake."""
+        call: Call | None = request.scope.get("waypost")
+        about: Object = {"run_id": call.run, "caller": call.caller.name} if call else {}
+        about |= {"status": status, "ms": round(seconds * 1000, 1)}
+        level = logging.INFO if status < 500 else logging.WARNING
+        logger.log(level, "%s %s", request.method, self.path_format, extra=about)
+
+
+@dataclass
+class Call:
+    """One request to the API."""
+
+    replica: Replica
+    caller: Caller
+    run: str | None
+    """The run that it concerns, for the log."""
+
+    @property
+    def engine(self) -> Engine:
+        return self.replica.engine
+
+
+async def _call(request: Request) -> Call:
+    call: Call = request.scope["waypost"]
+    return call
+
+
+ThisCall = Annotated[Call, Depends(_call)]
+
+
+def router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=Guarded, default_response_class=Reply)

@@ -1,0 +1,96 @@
+"""The bodies of requests, and those of replies that are not the engine's own views."""
+
+from dataclasses import dataclass
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from waypost.log.store import ID
+from waypost.log.views import View
+from waypost.server.access import Role
+from waypost.values import Json, Object
+
+T = TypeVar("T")
+
+Id = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^{ID.pattern}$"})]
+"""The engine checks it, with a better message than a pattern gives."""
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Start(_Body):
+    """Sent again with the same `id`, it gives the same run."""
+
+    workflow: str
+    version: str | None = None
+    input: Json = None
+    id: Id | None = None
+    context: Object | None = Field(None, description="Trusted JSON for tools and functions.")
+    session: Id | None = None
+
+
+class Answer(_Body):
+    """A `value` alone approves. `false`, `0`, `""` and `null` are values."""
+
+    decision: Literal["approve", "reject"] | None = None
+    value: Json = None
+    comment: str | None = None
+    on_behalf_of: str | None = None
+
+
+class Signal(_Body):
+    """A repeated `id` does nothing."""
+
+    value: Json = None
+    id: str | None = None
+
+
+class Fork(_Body):
+    checkpoint: str
+    id: Id | None = None
+    set: Object | None = Field(None, description="Outputs to change first, by `node.key`.")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
+
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[type, ...]) -> str:
+        return f"{params[0].__name__}Page"
+
+
+class Event(BaseModel):
+    """Each type adds fields of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str | None = Field(description="Null for a text delta, which is live only.")
+    type: str
+    run_id: str
+    at: str
+    node: str | None
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 describes."""
+
+    title: str
+    status: int
+    code: str = Field(description="Stable, for programs.")
+    detail: str = Field(description="What went wrong and what to do, for people.")
+    problems: list[str] = Field([], description="Each fault of a body or a definition, with its path.")
+
+
+@dataclass
+class Me(View):
+    name: str
+    roles: list[Role]
+    audiences: list[str]
+
+
+@dataclass
+class Health(View):
+    status: Literal["ok"]
