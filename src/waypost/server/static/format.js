@@ -28,7 +28,8 @@ const UNITS = { day: 86400, hour: 3600, minute: 60 };
 function relative(at) {
   const seconds = (Date.parse(at) - Date.now()) / 1000;
   const unit = Object.keys(UNITS).find((name) => Math.abs(seconds) >= UNITS[name]);
-  return unit ? RELATIVE.format(Math.trunc(seconds / UNITS[unit]), unit) : "just now";
+  if (unit) return RELATIVE.format(Math.trunc(seconds / UNITS[unit]), unit);
+  return seconds > 5 ? "in under a minute" : "just now";
 }
 
 export const exactly = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });

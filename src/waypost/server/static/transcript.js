@@ -15,4 +15,4 @@ function rows(node, { role, text, tool_calls: calls = [], name, value, error }) 
   ];
 }
 
-export const transcript = (visit) => h("ol.transcript", {}, visit.transcript.map((each) => rows(visit.node, each)));
+export const transcript = (speaker, messages) => h("ol.transcript", {}, messages.map((each) => rows(speaker, each)));

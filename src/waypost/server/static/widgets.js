@@ -1,7 +1,7 @@
 // The small parts that every page uses.
 
 import { button, fill, h, newId, svg } from "./dom.js";
-import { capital, count } from "./format.js";
+import { capital, cost, count } from "./format.js";
 import { pretty, typeOf } from "./json.js";
 
 // Each status has a shape of its own, so that colour is never the only sign.
@@ -10,7 +10,7 @@ const MARKS = {
   failed: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6",
   waiting: "M6.4 5.6v4.8m3.2-4.8v4.8",
   cancelled: "M3.5 12.5l9-9",
-  skipped: "M5.500 8h5",
+  skipped: "M5.5 8h5",
 };
 
 export const mark = (status) =>
@@ -21,12 +21,13 @@ export const mark = (status) =>
     MARKS[status] && svg("path", { d: MARKS[status] }),
   );
 
-export const badge = (status) =>
-  h("span.badge", { "data-status": status }, h("span", { "aria-hidden": "true" }, mark(status)), capital(status));
+export const badge = (status, words = capital(status)) =>
+  h("span.badge", { "data-status": status }, h("span", { "aria-hidden": "true" }, mark(status)), words);
 
 export const runHref = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const runLink = (id) => h("a", { href: runHref(id) }, id);
-export const empty = (title, text) => h("div.empty", {}, h("strong", {}, title), text && h("p", {}, text));
+export const empty = (title, text, action) => h("div.empty", {}, h("strong", {}, title), text && h("p", {}, text), action);
+export const loading = () => h("div.empty.loading", {}, h("span", { "aria-hidden": "true" }, mark("running")), "Loading…");
 export const section = (title, ...children) => h("section.part", {}, h("h3", {}, title), children);
 export const problemBox = () => h("p.notice", { role: "alert", "data-status": "failed" });
 
@@ -37,6 +38,20 @@ export const facts = (pairs) =>
     {},
     Object.entries(pairs).map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value))),
   );
+
+export const usagePairs = (usage) =>
+  usage.model_calls > 0 && {
+    "Model calls": count(usage.model_calls),
+    Tokens: `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`,
+    Cost: usage.cost !== null && cost(usage),
+  };
+
+/** A part that can be folded away. `draw` is called when it is first opened. */
+export function fold(title, open, draw) {
+  const ontoggle = () => element.children.length === 1 && element.append(draw());
+  const element = h("details.fold", { open, ontoggle }, h("summary", {}, title), open && draw());
+  return element;
+}
 
 const MOST_CHARACTERS = 4000;
 const MOST_ROWS = 40;
@@ -71,8 +86,9 @@ export function attempt(problem, action) {
   let busy = false;
   return async (event) => {
     event.preventDefault();
-    if (busy) return;
-    busy = true;
+    // The second click of a double click could land on the next request's button.
+    if (busy || event.detail > 1) return;
+    busy = problem.parentElement.ariaBusy = true;
     fill(problem);
     try {
       await action(event);
@@ -80,19 +96,19 @@ export function attempt(problem, action) {
       fill(problem, error.message);
       error.control?.focus();
     } finally {
-      busy = false;
+      busy = problem.parentElement.ariaBusy = false;
     }
   };
 }
 
-/** A modal form. It stays open, with what was typed, until `submit` succeeds. */
+/** A modal form. It stays open, with what was typed, until `submit` succeeds. Without an `action` it only shows. */
 export function dialog({ title, action, style = ".primary", submit }, ...body) {
   const [problem, id] = [problemBox(), newId()];
   const onsubmit = attempt(problem, async () => {
     await submit();
     box.close();
   });
-  const buttons = [button("Close", () => box.close()), h(`button.button${style}`, {}, action)];
+  const buttons = [button("Close", () => box.close()), action && h(`button.button${style}`, {}, action)];
   const box = h(
     "dialog",
     { "aria-labelledby": id, onclose: () => box.remove() },
@@ -102,13 +118,13 @@ export function dialog({ title, action, style = ".primary", submit }, ...body) {
   box.showModal();
 }
 
-/** `panels` maps each tab's name to its element. `onchange` is called once another is showing. */
+/** `panels` maps each tab's name to its `{element}`. `onchange` is called once another is showing. */
 export function tabs(panels, onchange) {
   const names = Object.keys(panels);
   const buttons = names.map((name) =>
     h("button", { role: "tab", id: newId(), onclick: () => choose(name) }, name),
   );
-  const bodies = names.map((name, i) => h("div", { role: "tabpanel", "aria-labelledby": buttons[i].id }, panels[name]));
+  const bodies = names.map((name, i) => h("div", { role: "tabpanel", "aria-labelledby": buttons[i].id }, panels[name].element));
   function show(name) {
     self.current = name;
     names.forEach((each, i) => {

@@ -1,0 +1,166 @@
+// A run's graph. A child workflow's nodes hang off the node that runs it.
+
+import { get, path } from "./api.js";
+import { button, fill, h, svg } from "./dom.js";
+import { capital, count, plural } from "./format.js";
+import { empty, loading, mark } from "./widgets.js";
+
+const MOST = { nodes: 600, edges: 1500 };
+const PATIENCE_MS = 20_000;
+const SMALLEST_FIT = 0.75;
+const URGENT = ["failed", "waiting", "running"];
+
+// The page's content security policy lets a script start a worker only through this, which knows one URL.
+const workerUrl = () => new URL("layout.js", import.meta.url).href;
+const policy = globalThis.trustedTypes?.createPolicy("layout", { createScriptURL: workerUrl });
+
+function layOut(graph, signal) {
+  const worker = new Worker(policy?.createScriptURL("") ?? workerUrl(), { type: "module" });
+  return new Promise((resolve) => {
+    worker.onmessage = ({ data }) => resolve(data);
+    worker.onerror = () => resolve(null);
+    AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]).onabort = () => resolve(null);
+    worker.postMessage(graph);
+  }).finally(() => worker.terminate());
+}
+
+/** Lines that are not edges: to a node's fallback, and to where its child workflow begins. */
+function links({ nodes, edges }) {
+  const entered = new Set([...edges.map((edge) => edge.target), ...nodes.map((node) => node.fallback)]);
+  const families = Map.groupBy(nodes.filter((node) => node.parent !== null), ({ parent, tool }) => `${parent}/${tool}`);
+  const entries = [...families.values()].flatMap((family) => family.filter((node, i) => !entered.has(node.id) || (i === 0 && family.every(({ id }) => entered.has(id)))));
+  return [
+    ...nodes.filter((node) => node.fallback !== null).map((node) => ({ source: node.id, target: node.fallback, condition: "on error" })),
+    ...entries.map((node) => ({ source: node.parent, target: node.id, condition: node.tool === null ? "runs" : `calls ${node.tool}` })),
+  ];
+}
+
+const clamp = (least, value, most) => Math.min(most, Math.max(least, value));
+const sizeOf = (node) => ({ width: clamp(164, 56 + 8 * node.name.length, 240), height: 52 });
+const labelSize = ({ condition }) => (condition ? { width: Math.min(190, 14 + 6.4 * condition.length), height: 18 } : {});
+
+/** A curve that passes near the layout's bends, and an arrow at its end. */
+function curve(points) {
+  const [last, before] = [points.at(-1), points.at(-2)];
+  const bends = points.slice(1, -1).map(({ x, y }, i) => {
+    const next = points[i + 2];
+    return `Q${x} ${y} ${(x + next.x) / 2} ${(y + next.y) / 2}`;
+  });
+  const degrees = (Math.atan2(last.y - before.y, last.x - before.x) * 180) / Math.PI;
+  return [
+    svg("path", { d: `M${points[0].x} ${points[0].y}${bends.join("")}L${last.x} ${last.y}` }),
+    svg("path", { d: "M-7 -4L-1 0L-7 4", transform: `translate(${last.x} ${last.y}) rotate(${degrees})` }),
+  ];
+}
+
+function placed(element, { x, y, width, height }) {
+  const pixels = Object.entries({ left: x, top: y, width, height }).filter(([, size]) => size !== undefined);
+  for (const [name, size] of pixels) element.style[name] = `${size}px`;
+  return element;
+}
+
+function caption(node, { status, visits }, items) {
+  if (status === "pending") return capital(node.kind) + (node.for_each === null ? "" : " · for each");
+  const detail = items ? `${count(items.done)}/${count(items.total)}` : visits > 1 && `${count(visits)}×`;
+  return [capital(status), detail].filter(Boolean).join(" · ");
+}
+
+function nodeButton(node, box, onclick) {
+  const element = placed(h("button.node", { type: "button", tabindex: -1, title: node.id, onclick }), box);
+  let drawn;
+  function show(state, items, chosen) {
+    const words = caption(node, state, items);
+    element.ariaPressed = chosen;
+    if (words === drawn) return;
+    drawn = words;
+    element.dataset.status = state.status;
+    element.ariaLabel = `${node.id}: ${state.status === "pending" ? "Pending" : words}`;
+    fill(element, mark(state.status), h("strong.line", {}, node.name), h("small.line", {}, words));
+  }
+  return { id: node.id, box, element, show };
+}
+
+function edgeLine(edge, route) {
+  const line = svg("g", { class: "edge" }, curve(route.points));
+  const label = edge.condition && placed(h("span.condition.line", { title: edge.condition }, edge.condition), { x: route.x, y: route.y });
+  const show = (taken) => [line, label].forEach((part) => part?.classList.toggle("taken", taken));
+  return { edge, line, label, show };
+}
+
+/** The graph is one stop for Tab. Arrow keys move through its nodes in reading order. */
+function rove(canvas, nodes) {
+  const order = nodes.toSorted((a, b) => a.box.y - b.box.y || a.box.x - b.box.x).map((node) => node.element);
+  let at = 0;
+  order[0].tabIndex = 0;
+  canvas.addEventListener("focusin", ({ target }) => {
+    order[at].tabIndex = -1;
+    at = order.indexOf(target);
+    target.tabIndex = 0;
+  });
+  canvas.addEventListener("keydown", (event) => {
+    const to = { ArrowDown: at + 1, ArrowRight: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, Home: 0, End: order.length - 1 }[event.key];
+    if (to === undefined) return;
+    event.preventDefault();
+    order[to]?.focus();
+  });
+}
+
+export function graphView(signal, runId, story, onchoose) {
+  const [canvas, viewport] = [h("div.canvas"), h("div.viewport", {}, loading())];
+  const zoomButton = (sign, label, factor) => Object.assign(button(sign, () => zoom(scale * factor), ".small"), { ariaLabel: label });
+  const tally = h("small");
+  const zooms = h("span.row", { hidden: true }, zoomButton("−", "Zoom out", 0.8), zoomButton("+", "Zoom in", 1.25));
+  let [nodes, lines, scale, asked, latest] = [[], [], 1, false, null];
+
+  function zoom(to) {
+    const middle = [viewport.scrollLeft + viewport.clientWidth / 2, viewport.scrollTop + viewport.clientHeight / 2].map((at) => at / scale);
+    canvas.style.zoom = scale = clamp(0.1, to, 1.6);
+    centre(...middle);
+  }
+  const centre = (x, y) => viewport.scrollTo(x * scale - viewport.clientWidth / 2, y * scale - viewport.clientHeight / 2);
+
+  function show(run, chosen) {
+    latest = [run, chosen];
+    const stateOf = (id) => (Object.hasOwn(run.nodes, id) ? run.nodes[id] : { status: "pending", visits: 0 });
+    for (const node of nodes) node.show(stateOf(node.id), story.progress.get(node.id), node.id === chosen);
+    for (const { edge, show } of lines) {
+      show("edge" in edge ? edge.taken || story.hasFired(edge.edge, edge.source) : stateOf(edge.target).visits > 0);
+    }
+    const groups = Map.groupBy(Object.values(run.nodes), (node) => node.status);
+    fill(tally, [...groups].map(([status, all]) => `${count(all.length)} ${status}`).join(" · "));
+  }
+
+  async function draw(graph) {
+    const edges = [...graph.edges, ...links(graph)];
+    const place = new Map(graph.nodes.map((node, i) => [node.id, i]));
+    const joins = edges.map((edge) => ({ from: place.get(edge.source), to: place.get(edge.target), label: labelSize(edge) }));
+    const fits = graph.nodes.length <= MOST.nodes && edges.length <= MOST.edges;
+    const layout = fits && (await layOut({ nodes: graph.nodes.map(sizeOf), edges: joins }, signal));
+    if (!layout) {
+      const size = `${plural(graph.nodes.length, "node")} and ${plural(graph.edges.length, "edge")}`;
+      return fill(viewport, empty("This graph cannot be drawn", `It has ${size}. Find a node, or all with one status, under Visits.`));
+    }
+    nodes = graph.nodes.map((node, i) => nodeButton(node, layout.nodes[i], () => onchoose(node.id)));
+    lines = edges.map((edge, i) => edgeLine(edge, layout.edges[i]));
+    const drawing = svg("svg", { "aria-hidden": "true" }, lines.map(({ line }) => line));
+    fill(viewport, fill(placed(canvas, layout), drawing, lines.map(({ label }) => label), nodes.map(({ element }) => element)));
+    rove(canvas, nodes);
+    show(...latest);
+    zooms.hidden = false;
+    const room = Math.min((viewport.clientWidth - 34) / layout.width, (viewport.clientHeight - 34) / layout.height + 0.001);
+    zoom(clamp(SMALLEST_FIT, room, 1));
+    const urgent = URGENT.map((status) => nodes.find(({ element }) => element.dataset.status === status)).find(Boolean);
+    const { x, y } = (urgent ?? nodes[0]).box;
+    centre(x, y);
+  }
+
+  return {
+    element: h("section.graph.card", { "aria-label": "Graph" }, viewport, h("footer", {}, tally, zooms)),
+    show,
+    async load() {
+      if (asked) return;
+      draw(await get(path`/runs/${runId}/graph`));
+      asked = true;
+    },
+  };
+}

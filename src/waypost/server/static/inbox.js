@@ -1,0 +1,113 @@
+// The open requests of all runs, and one of them with what led to it.
+// The one that is open stays put while the list changes, so that no click lands on a request that was not read.
+
+import { get, path } from "./api.js";
+import { button, fill, h, sync } from "./dom.js";
+import { ago } from "./format.js";
+import { refresher } from "./live.js";
+import { KINDS, requestCard } from "./request.js";
+import { workflowFilter } from "./runs.js";
+import { background } from "./background.js";
+import { empty, loading, pager, problemBox } from "./widgets.js";
+
+const PAGE = 25;
+const EVERY_MS = 3000;
+const keyOf = (request) => `${request.run_id}/${request.id}`;
+const sideBySide = () => matchMedia("(min-width: 901px)").matches;
+
+function preview({ kind, value }) {
+  if (value === null || kind === "budget") return null;
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return h("div.line.muted", {}, text.slice(0, 200));
+}
+
+function row(request, onclick) {
+  const about = [KINDS[request.kind].name, request.run_id, request.audience && `for ${request.audience}`];
+  return h(
+    "li",
+    {},
+    h(
+      "a",
+      { href: `#/runs/${request.run_id}`, "data-key": keyOf(request), onclick },
+      h("strong.line", {}, request.prompt.slice(0, 200) || request.node),
+      preview(request),
+      h("div.row", {}, h("small.line", {}, about.filter(Boolean).join(" · ")), h("small.push", {}, ago(request.created_at))),
+    ),
+  );
+}
+
+export function inboxPage(signal) {
+  const [problem, queue, nothing, opened] = [problemBox(), h("ul.queue.card"), h("div", {}, loading()), h("div.opened.stack", { tabindex: -1 })];
+  const pages = pager(() => refresh.now());
+  const workflow = workflowFilter("", () => (close(), pages.reset()));
+  let [listed, current] = [[], null];
+
+  function markCurrent() {
+    for (const link of queue.querySelectorAll("a")) link.ariaCurrent = link.dataset.key === current?.key || null;
+  }
+  function close() {
+    current = null;
+    fill(opened);
+    markCurrent();
+  }
+  function open(request) {
+    const key = keyOf(request);
+    const back = button("← All requests", () => (close(), queue.querySelector("a")?.focus()), ".link.back");
+    const card = requestCard(request, (outcome) => {
+      const next = () => listed.find((each) => keyOf(each) !== key);
+      const onward = button(next() ? "Next request" : "Back to the inbox", () => (next() ? choose(next()) : close()), ".primary");
+      const done = h("div.card", { role: "status" }, empty(outcome, null, h("div.row", {}, onward, h("a.button", { href: `#/runs/${request.run_id}` }, "Watch the run"))));
+      if (current?.key === key) fill(opened, back, done), onward.focus();
+      refresh.now();
+    });
+    current = { key, card, request };
+    fill(opened, back, card.element, background(signal, request));
+    markCurrent();
+  }
+  function choose(request) {
+    if (current?.key !== keyOf(request)) open(request);
+    opened.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+  function draw(request) {
+    return row(request, (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      choose(request);
+    });
+  }
+  /** A request that left this page may only have moved to another, so its run is asked. */
+  async function checkOpen({ request, card, key }) {
+    if (listed.some((each) => keyOf(each) === key)) return;
+    const run = await get(path`/runs/${request.run_id}`).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (!run?.requests.some(({ id }) => id === request.id)) card.missed();
+  }
+
+  const refresh = refresher(
+    signal,
+    problem,
+    async () => {
+      const page = await get(path`/requests`, { workflow: workflow.value, limit: PAGE, cursor: pages.cursor });
+      listed = page.items;
+      if (!listed.length && pages.cursor) return pages.reset();
+      sync(queue, listed, draw, keyOf);
+      pages.loaded(page.next);
+      queue.hidden = !listed.length;
+      fill(nothing, !listed.length && h("div.card", {}, empty("Nothing is waiting", "Requests for an approval or an answer show up here.")));
+      if (!current && listed.length && sideBySide()) open(listed[0]);
+      markCurrent();
+      if (current?.card.element.isConnected) await checkOpen(current);
+    },
+    EVERY_MS,
+  );
+  queue.hidden = true;
+  return h(
+    "div.stack",
+    {},
+    h("div.heading", {}, h("h1", {}, "Inbox"), h("div.filters.push", {}, workflow)),
+    problem,
+    h("div.inbox", {}, h("div.stack", {}, queue, nothing, pages.element), opened),
+  );
+}
