@@ -17,7 +17,7 @@ ORDERS = {
 
 
 def act(ctx: Context, action: str) -> str:
-    """A call that a crash cuts off runs again with the same key. Give the key to the service, to drop the repeat."""
+    """A call that a crash cuts off runs again with the same key, by which a service can drop the repeat."""
     print(f"[{ctx.idempotency_key[:8]}] {action}", file=sys.stderr)
     return action
 

@@ -5,7 +5,7 @@ Agents:
   welcome:
     Agent:
       SystemInstructions: You write short, friendly emails for Notably, an app for taking notes.
-    InputTemplate: "In two sentences, welcome our new user {{input}}, and ask them to confirm their address."
+    InputTemplate: "In two sentences, welcome {{input}} to Notably, and ask them to confirm their email."
   send_welcome: {Function: send_email}
   confirmation:
     Ask: {Signal: confirmed, Timeout: 1m, Default: {expired: true}}

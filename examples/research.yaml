@@ -4,19 +4,19 @@ Types:
   Plan:
     type: object
     properties:
-      questions: {type: array, items: {type: string, maxLength: 120}, minItems: 2, maxItems: 3}
+      questions: {type: array, items: {type: string, minLength: 15, maxLength: 120}, minItems: 2, maxItems: 3}
     required: [questions]
   Critique:
     type: object
     properties:
-      advice: {type: string, maxLength: 200}
+      advice: {type: string, maxLength: 200, description: 'One sentence that starts with "Add"'}
       score: {type: integer, minimum: 1, maximum: 5}
     required: [advice, score]
 Agents:
   plan:
     Agent:
       SystemInstructions: You plan research.
-    InputTemplate: "List three short questions about this topic: {{input}}"
+    InputTemplate: "What three questions would a curious reader ask about this topic? {{input}}"
     OutputMode: Structured
     StructuredOutputType: Plan
   investigate:
@@ -39,7 +39,10 @@ Agents:
   critic:
     Agent:
       SystemInstructions: You are a critic. Give one sentence of advice on the report, and a score from 1 to 5.
-    InputKey: write.report
+    InputTemplate: |-
+      {{write.report}}
+
+      What should the author add to the report above?
     OutputMode: Structured
     StructuredOutputType: Critique
   polish:
