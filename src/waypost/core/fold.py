@@ -360,10 +360,7 @@ def loop_ended(state: State, record: Object) -> None:
         exits = (edge for edge in graph.out_of[name] if graph.leaves(edge, unit))
         scope.nodes[name].fired = [edge for edge in exits if fired_if_exhausted(scope, name, edge)]
     if record.get("why") == "limit":
-        limit = scope.program.settings.max_iterations
-        _warn(
-            state, "max_iterations", f"The loop at {scope.label + head!r} was ended by its limit of {limit}."
-        )
+        _warn_of_limit(state, scope, scope.label + head)
     scope.loops[head].settled = True
     order.settle(state, scope, unit)
 
@@ -372,6 +369,13 @@ def loop_ended(state: State, record: Object) -> None:
 def halted(state: State, record: Object) -> None:
     scope = state.stirred[record["scope"]] = state.scopes[record["scope"]]
     scope.error = scope.error or record["error"]
+    if record.get("why") == "limit":
+        _warn_of_limit(state, scope, record["error"]["node"])
+
+
+def _warn_of_limit(state: State, scope: Scope, head: str) -> None:
+    limit = scope.program.settings.max_iterations
+    _warn(state, "max_iterations", f"The loop at {head!r} was ended by its limit of {limit}.")
 
 
 @transition

@@ -123,6 +123,7 @@ def _verdict(scope: Scope, unit: Unit) -> Object:
     return {
         "t": "halted",
         "scope": scope.id,
+        "why": why,
         "error": {"code": "loop_exhausted", "message": message, "node": node},
     }
 

@@ -70,6 +70,8 @@ class Chronicle:
                     detail.ended_at = detail.error = None
             elif detail.status == "running":
                 detail.status = "cancelled"
+        for request in state.requests.values():
+            self.visits[request["visit"]].requests.append(request["request"])
         return list(self.visits.values())
 
 

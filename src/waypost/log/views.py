@@ -147,6 +147,8 @@ class VisitDetail(View):
     error: RunError | None = None
     transcript: list[Object] = field(default_factory=list)
     usage: Usage = field(default_factory=lambda: Usage(0, 0, 0, None))
+    requests: list[str] = field(default_factory=list)
+    """The ids of its open requests."""
 
 
 @dataclass(slots=True)
