@@ -1,0 +1,85 @@
+"""The engine that a command's settings describe, and the event loop that the command runs in."""
+
+import asyncio
+import os
+import re
+import signal
+from argparse import Namespace
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+from urllib.parse import unquote
+
+from waypost.cli import inputs, printing
+from waypost.cli.apps import load_app
+from waypost.engine.engine import Engine
+from waypost.errors import NotFound
+from waypost.stores import open_store
+
+
+def command(body: Callable[[Namespace], Coroutine[Any, Any, int | None]]) -> Callable[[Namespace], int]:
+    """Both Ctrl-C and SIGTERM cancel the command, so that it frees its runs."""
+
+    async def guarded(args: Namespace) -> int:
+        task = asyncio.current_task()
+        assert task
+        with suppress(NotImplementedError):  # Windows sends no SIGTERM.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await body(args) or 0
+
+    @wraps(body)
+    def run(args: Namespace) -> int:
+        try:
+            return asyncio.run(guarded(args))
+        except asyncio.CancelledError:
+            return 128 + signal.SIGTERM
+
+    return run
+
+
+def for_driving(args: Namespace) -> Engine:
+    if "run" in args:
+        _require_store(args)
+    return Engine(
+        args.store,
+        lease=inputs.seconds(args.lease, "--lease"),
+        registry=load_app(args.app) if args.app else None,
+        model=args.model,
+        session_store=args.session_store,
+        mcp=args.mcp,
+        dispatcher=args.dispatcher,
+    )
+
+
+def for_looking(args: Namespace) -> Engine:
+    """Needs none of the user's code, and creates no store: one that is not there reads as empty."""
+    if getattr(args, "run", None) is not None:
+        _require_store(args)
+    store, sessions = (_or_empty(url) for url in (args.store, args.session_store or args.store))
+    if path := _missing(args.session_store if args.session_store and "session" in args else args.store):
+        printing.tell(f"There is no store at {path} yet.")
+    return Engine(store, session_store=sessions)
+
+
+def _or_empty(url: str) -> str:
+    return "memory://" if _missing(url) else url
+
+
+def _require_store(args: Namespace) -> None:
+    if path := _missing(args.store):
+        raise NotFound(
+            f"There is no run {args.run!r}: there is no store at {path}. "
+            "Name the run's store with --store or WAYPOST_STORE."
+        )
+
+
+def _missing(url: str) -> str | None:
+    """The path of a file or folder that opening this store would create."""
+    open_store(url)  # Refuses what is neither a URL nor a path, and touches nothing.
+    path = url.strip()
+    if parts := re.fullmatch(r"(?i)sqlite:///(.+)|file://(?:localhost)?(?:/(?=[a-z]:/))?(.+)", path):
+        path = parts[1] or unquote(parts[2])
+    elif "://" in path:
+        return None
+    return None if os.path.exists(os.path.expanduser(path)) else path

@@ -1,0 +1,95 @@
+"""The commands that a person can paste next. They carry the settings that they need, and no secret."""
+
+import os
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from waypost.cli import printing, wording
+from waypost.cli.parser import COMMANDS, SETTINGS, option, variable
+from waypost.cli.secrets import without_secrets
+from waypost.values import Object
+
+_MOST_REQUESTS = 10
+
+
+class Hints:
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        self._notes: dict[str, str] = {}
+
+    def next_steps(self, run: Object) -> None:
+        """For a run that has not completed, say what would move it on."""
+        if run["status"] in ("completed", "cancelled"):
+            return
+        if self._args.store.strip().lower().startswith("memory:"):
+            printing.tell("The store is in memory, so the run is gone. Use another --store to keep it.")
+            return
+        for request in run["requests"][:_MOST_REQUESTS]:
+            printing.tell("\n", *wording.question(request))
+            self._answers(request)
+        if (more := len(run["requests"]) - _MOST_REQUESTS) > 0:
+            self._offer(f"\nTo list the other {more:,}:", "requests")
+        if run["status"] == "failed":
+            self._offer("To retry what failed:", "resume", run["id"])
+        elif run["status"] == "queued":
+            self._offer("A worker will take it, if one is running. To drive it here:", "resume", run["id"])
+        elif run["status"] == "running":
+            self._offer("Another process has it. To watch it:", "events", run["id"], "--follow")
+        elif not run["requests"]:
+            self._offer("It waits for a timer, which a worker fires. To start one:", "worker")
+        self._tell_notes()
+
+    def resumption(self, run: str) -> None:
+        self._offer("To go on:", "resume", run)
+        self._tell_notes()
+
+    def _answers(self, request: Object) -> None:
+        answer = ("answer", request["run_id"], request["id"])
+        if request["kind"] in ("input", "signal"):
+            is_text = request["schema"].get("type", "string") == "string"
+            self._offer("To answer:", *answer, last="--text TEXT" if is_text else "--value JSON")
+            if set(request["schema"]) - {"type"} or not is_text:
+                printing.tell((f"The answer must match {wording.brief(request['schema'], 400)}", "dim"))
+            return
+        self._offer("To approve:", *answer, last="--approve")
+        edit = "--text TEXT" if isinstance(request["value"], str) else "--value JSON"
+        other = {"budget": "", "uncertain": " --text RESULT if it did go through, or"}.get(
+            request["kind"], f" {edit} to change it, or"
+        )
+        printing.tell((f"In place of --approve, give{other} --reject [--comment TEXT].", "dim"))
+
+    def _offer(self, purpose: str, *words: str, last: str = "") -> None:
+        command = shlex.join([*_program(), *words, *self._settings(words[0])])
+        printing.tell(f"{purpose}\n  ", (f"{command} {last}".rstrip(), "cyan"))
+
+    def _settings(self, command: str) -> list[str]:
+        words = []
+        for name in COMMANDS[command].settings:
+            value = getattr(self._args, name)
+            if name == "lease" or value == SETTINGS[name].default:
+                continue
+            bare = without_secrets(value)
+            if bare != value and os.environ.get(variable(name)) == value:
+                self._notes[name] = f"{variable(name)} must be set as it is now."
+                continue
+            if bare != value:
+                self._notes[name] = f"The secret in {option(name)} is left out: put it back in."
+            words += [f"{option(name)}={bare}"] if bare.startswith("-") else [option(name), bare]
+        return words
+
+    def _tell_notes(self) -> None:
+        for note in self._notes.values():
+            printing.tell((note, "dim"))
+
+
+def _program() -> list[str]:
+    """How to start this program again: its environment need not be on the PATH."""
+    started, on_path = Path(sys.argv[0]), shutil.which("waypost")
+    if started == Path(__file__).with_name("__main__.py"):
+        return [sys.executable, "-m", "waypost.cli"]
+    if started.name == "waypost" and not (on_path and started.resolve() == Path(on_path).resolve()):
+        return [sys.argv[0]]
+    return ["waypost"]

@@ -1,0 +1,251 @@
+"""The commands and their arguments. Only the parser of the command that was given is built."""
+
+import os
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from waypost.cli import printing
+from waypost.cli.secrets import without_secrets
+from waypost.errors import InvalidInput, suggest
+
+Argument = tuple[str, dict[str, Any]]
+
+
+class Answered(Exception):
+    """The help or the version was all that was asked for, and has been printed."""
+
+
+class Setting(NamedTuple):
+    """An option that a variable can give too."""
+
+    metavar: str
+    default: str | None
+    help: str
+
+
+SETTINGS = {
+    "store": Setting(
+        "URL",
+        "sqlite:///.waypost/waypost.db",
+        "where runs are kept: a .db file, a folder, postgresql://, az://, s3:// or memory://",
+    ),
+    "session_store": Setting("URL", None, "where conversations are kept, if not in the store"),
+    "model": Setting("MODEL", None, "for agents that name none: local, openai:NAME, anthropic:NAME, ..."),
+    "app": Setting("APP", None, "the Registry with your code: tools.py:app or package.module:app"),
+    "mcp": Setting("FILE", None, "a file of mcpServers"),
+    "lease": Setting("TIME", "15s", "how long a silent driver keeps a run"),
+    "dispatcher": Setting("NAME", "local", "local, pgqueuer or temporal://host:7233/namespace"),
+}
+
+
+class Command(NamedTuple):
+    module: str
+    help: str
+    arguments: Sequence[Argument] = ()
+    settings: Sequence[str] = ("store",)
+    """Those that it uses. It accepts the others too, so that a script can give every command the same."""
+
+
+def _value(name: str, metavar: str, help: str, **more: Any) -> Argument:
+    return name, {"metavar": metavar, "help": help, **more}
+
+
+def _flag(name: str, help: str) -> Argument:
+    return name, {"action": "store_true", "help": help}
+
+
+_ALL = tuple(SETTINGS)
+_GOING_ON = tuple(name for name in SETTINGS if name != "model")  # A run keeps the model that it began with.
+_STORES = ("store", "session_store")
+_FILE = _value("file", "FILE", "a workflow, in JSON or YAML")
+_RUN = _value("run", "RUN", "the run's id")
+_CHECKPOINT = _value("checkpoint", "CHECKPOINT", "the checkpoint's id, from `waypost checkpoints RUN`")
+_JSON = _flag("--json", "print the result as JSON")
+_NEW_ID = _value("--id", "ID", "the new run's id; the same command again gives the same run")
+_FILTERS = [
+    _value("--workflow", "NAME", "only those of this workflow"),
+    _value("--limit", "N", "at most so many (default: 50, or all with --json)", type=int),
+]
+_DRY_RUN = _flag("--dry-run", "say what would be deleted, and delete nothing")
+_WORK = [
+    _value("--concurrency", "N", "how many runs to drive at once (default: 32)", type=int, default=32),
+    _value("--grace", "TIME", "how long calls in flight get after SIGTERM (default: 20s)", default="20s"),
+]
+
+COMMANDS = {
+    "run": Command("driving", "Start a run, and drive it until it ends or waits", [
+        _FILE,
+        _value("input", "INPUT", "the run's input; - reads standard input", nargs="?"),
+        _NEW_ID,
+        _flag("--json-input", "read INPUT as JSON"),
+        _value("--context", "JSON", "an object that tools and functions read, and models do not"),
+        _value("--session", "ID", "go on with this conversation"),
+        _flag("--checkpoint", "store the run even if the workflow's EnableCheckpointing is false"),
+        _flag("--detach", "store the run and leave it to a worker"),
+        _JSON,
+    ], _ALL),
+    "resume": Command("driving", "Drive a run on, or retry what failed", [_RUN, _JSON], _GOING_ON),
+    "answer": Command("driving", "Answer a request, and drive on", [
+        _RUN,
+        _value("request", "REQUEST", "the request's id; not needed if only one is open", nargs="?"),
+        _flag("--approve", "approve it as it is"),
+        _flag("--reject", "reject it"),
+        _value("--text", "TEXT", "the text asked for, or the edited text"),
+        _value("--value", "JSON", "the value asked for, or the edited arguments or result"),
+        _value("--comment", "TEXT", "why; after a rejection, the agent reads it"),
+        _JSON,
+    ], _GOING_ON),
+    "signal": Command("driving", "Deliver an outside event, and drive on", [
+        _RUN,
+        _value("name", "NAME", "the signal's name"),
+        _value("--value", "JSON", "what the signal carries"),
+        _value("--id", "ID", "the delivery's id; a repeat does nothing"),
+        _JSON,
+    ], _GOING_ON),
+    "fork": Command("driving", "Start a new run from a checkpoint, and drive it", [
+        _RUN,
+        _CHECKPOINT,
+        _NEW_ID,
+        _value("--set", "NODE.KEY=JSON", "change an output first; repeatable", action="append", default=[]),
+        _JSON,
+    ], _GOING_ON),
+    "runs": Command("looking", "List runs, newest first", [
+        _value("--status", "STATUS", "queued, running, waiting, completed, failed or cancelled"),
+        *_FILTERS,
+        _JSON,
+    ]),
+    "show": Command("looking", "Show a run", [_RUN, _JSON]),
+    "requests": Command("looking", "List the open requests of all runs", [
+        _value("--audience", "NAME", "only those for this audience"), *_FILTERS, _JSON,
+    ]),
+    "events": Command("looking", "List what happened in a run", [
+        _RUN,
+        _flag("--follow", "go on until the run ends"),
+        _value("--after", "ID", "only the events after this one"),
+        _flag("--json", "print each event as a line of JSON"),
+    ]),
+    "sessions": Command("looking", "List sessions, or show one's conversation", [
+        _value("session", "ID", "the session to show", nargs="?"), _JSON,
+    ], _STORES),
+    "checkpoints": Command("looking", "List a run's checkpoints, oldest first", [
+        _RUN, _value("--parent", "ID", "only those that follow this one"), _JSON,
+    ]),
+    "checkpoint": Command("looking", "Show a run as it was at a checkpoint", [_RUN, _CHECKPOINT, _JSON]),
+    "cancel": Command("upkeep", "End a run, abandoning its calls in flight", [_RUN, _JSON], _STORES),
+    "delete": Command("upkeep", "Delete an ended run, or a session", [
+        _value("run", "RUN", "the run's id", nargs="?"),
+        _value("--session", "ID", "delete this session instead"),
+        _DRY_RUN,
+        _JSON,
+    ], _STORES),
+    "prune": Command("upkeep", "Delete the runs that ended long ago", [
+        _value("--older-than", "TIME", "how long ago, such as 30d", required=True), _DRY_RUN, _JSON,
+    ], _STORES),
+    "reindex": Command("upkeep", "Rebuild the listing of runs from their logs", [_JSON]),
+    "validate": Command("files", "Check a workflow file, and name all its problems", [_FILE, _JSON], ()),
+    "export": Command("files", "Print a workflow as one file, in standard spelling", [
+        _FILE,
+        ("--case", {"choices": ["pascal", "camel", "snake"], "default": "pascal", "help": "of the keys"}),
+        _flag("--yaml", "print YAML instead of JSON"),
+    ], ()),
+    "graph": Command("files", "Print a workflow as a Mermaid flowchart", [_FILE], ()),
+    "schema": Command("files", "Print the JSON Schema of workflow files", (), ()),
+    "serve": Command("serving", "Serve the HTTP API and the console, and be a worker", [
+        _value("paths", "FILE_OR_DIR", "workflows to register", nargs="*"),
+        _value("--host", "HOST", "the address to listen on (default: 127.0.0.1)", default="127.0.0.1"),
+        _value("--port", "PORT", "the port to listen on (default: 8000)", type=int, default=8000),
+        _flag("--no-worker", "leave the driving to `waypost worker`"),
+        *_WORK,
+    ], _ALL),
+    "worker": Command("serving", "Drive queued runs, fire timers, and take over from dead drivers", _WORK, _GOING_ON),
+}  # fmt: skip
+
+_HEADINGS = {
+    "driving": "Drive runs",
+    "looking": "Look",
+    "upkeep": "End and delete",
+    "files": "Work with files",
+    "serving": "Serve",
+}
+_EXIT_CODES = "Exit codes: 0 completed, 1 failed or cancelled, 2 bad input, 3 not ended yet, 4 conflict."
+
+
+def variable(setting: str) -> str:
+    return f"WAYPOST_{setting.upper()}"
+
+
+def option(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidInput(f"{without_secrets(message).rstrip('.')}. See `{self.prog} --help`.")
+
+    def print_help(self, file: object = None) -> NoReturn:
+        printing.write(self.format_help())
+        raise Answered
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    name, *rest = argv or ["--help"]
+    if name == "help":
+        name, rest = (rest or ["--help"])[0], ["--help"]
+    if name in ("-h", "--help", "--version"):
+        printing.write(_version() if name == "--version" else _overview())
+        raise Answered
+    if name.startswith("-"):
+        raise InvalidInput("Options go after the command, as in `waypost runs --store runs.db`.")
+    if name not in COMMANDS:
+        hint = suggest(name, list(COMMANDS)) or " See `waypost --help`."
+        raise InvalidInput(f"There is no command {without_secrets(name)!r}.{hint}")
+    # parse_intermixed_args lets INPUT follow an option, but loses a `--` that comes before all positionals.
+    parser = parser_of(name)
+    return parser.parse_intermixed_args(rest)
+
+
+def parser_of(name: str) -> ArgumentParser:
+    command = COMMANDS[name]
+    parser = _Parser(
+        f"waypost {name}",
+        description=f"{command.help}.",
+        epilog=_EXIT_CODES if command.module == "driving" else None,
+        formatter_class=RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(command=name, module=command.module)
+    places = []
+    for argument, options in command.arguments:
+        parser.add_argument(argument, **options)
+        if options.get("required"):
+            places.append(f"{argument} {options['metavar']}")
+        elif not argument.startswith("-"):
+            form = {"?": "[%s]", "*": "[%s ...]"}.get(options.get("nargs", ""), "%s")
+            places.append(form % options["metavar"])
+    parser.usage = " ".join([parser.prog, *places, "[options]"])
+    group = parser.add_argument_group("settings, each also read from its variable")
+    for setting, (metavar, default, about) in SETTINGS.items():
+        about = f"{about} ({variable(setting)}{f'; default: {default}' if default else ''})"
+        group.add_argument(
+            option(setting),
+            metavar=metavar,
+            default=os.environ.get(variable(setting)) or default,
+            help=about if setting in command.settings else SUPPRESS,
+        )
+    return parser
+
+
+def _overview() -> str:
+    lines = ["Durable multi-agent workflows.", "", "usage: waypost COMMAND [options]"]
+    for module, heading in _HEADINGS.items():
+        lines += ["", f"{heading}:"]
+        lines += [f"  {name:<13}{each.help}" for name, each in COMMANDS.items() if each.module == module]
+    lines += ["", "`waypost COMMAND --help` lists a command's options; `waypost --version` the version."]
+    return "\n".join([*lines, ""])
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"waypost {version('waypost')}\n"

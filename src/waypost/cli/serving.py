@@ -1,0 +1,112 @@
+"""The commands that go on until they are stopped."""
+
+import asyncio
+import logging
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from waypost.cli import engines, inputs
+from waypost.definition import syntax
+from waypost.definition.workflow import Workflow
+from waypost.engine.engine import Engine
+from waypost.errors import DefinitionError, InvalidInput, SetupError, needs_extra
+
+logger = logging.getLogger("waypost")
+
+_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml")
+
+
+@engines.command
+async def worker(args: Namespace) -> None:
+    from waypost.server import logs
+
+    grace = _checked_grace(args)
+    async with engines.for_driving(args) as engine:
+        logs.configure()
+        await engine.runs(limit=1)  # A store that cannot be used is an error now, before "ready".
+        logger.info("The worker is ready, and drives up to %d runs at once", args.concurrency)
+        with suppress(asyncio.CancelledError):
+            await engine.work(concurrency=args.concurrency, grace=grace)
+    logger.info("The worker has stopped")
+
+
+@engines.command
+async def serve(args: Namespace) -> None:
+    with needs_extra("server", "waypost serve"):
+        from waypost.server import logs, serving
+
+    grace = _checked_grace(args)
+    if not 0 <= args.port <= 65535:
+        raise InvalidInput("--port must lie between 0 and 65535.")
+    workflows = _load(args.paths)
+    async with engines.for_driving(args) as engine:
+        logs.configure()
+        with suppress(asyncio.CancelledError):
+            await serving.serve(
+                engine,
+                [workflow for path, workflow in workflows.items() if _can_register(engine, path, workflow)],
+                host=args.host,
+                port=args.port,
+                worker=not args.no_worker,
+                concurrency=args.concurrency,
+                grace=grace,
+            )
+
+
+def _checked_grace(args: Namespace) -> float:
+    if args.concurrency < 1:
+        raise InvalidInput("--concurrency must be 1 or more.")
+    return inputs.seconds(args.grace, "--grace")
+
+
+def _load(paths: list[str]) -> dict[str, Workflow]:
+    workflows, problems = {}, []
+    for path in (file for each in paths for file in _files(each)):
+        try:
+            workflows[path] = Workflow.load(path)
+        except DefinitionError as error:
+            problems += error.problems
+    if problems:
+        raise DefinitionError(list(dict.fromkeys(problems)))
+    return workflows
+
+
+def _files(path: str) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+        return
+    files = [file for file in sorted(Path(path).glob("[!.]*")) if _is_workflow(file)]
+    if not files:
+        raise InvalidInput(f"The folder {path} holds no workflow file (.json, .yaml or .yml).")
+    yield from map(str, files)
+
+
+def _is_workflow(file: Path) -> bool:
+    """Agent files, schemas and MCP settings may lie beside workflows. What cannot be read is not passed over."""
+    if file.suffix.lower() not in _SUFFIXES or not file.is_file():
+        return False
+    with suppress(InvalidInput, OSError):
+        if file.stat().st_size <= syntax.MAX_BYTES:
+            data = syntax.parse(file.read_bytes(), file.suffix.lower())
+            return isinstance(data, dict) and any(key.lower() in ("agents", "edges") for key in data)
+    return True
+
+
+def _can_register(engine: Engine, path: str, workflow: Workflow) -> bool:
+    """Says what this process lacks. A worker elsewhere may have it, so the workflow is served if it can be."""
+    for warning in workflow.warnings:
+        logger.warning("%s", warning)
+    outfitter = engine._outfitter
+    try:
+        resolved = outfitter.resolve(workflow)
+    except (DefinitionError, SetupError) as error:
+        logger.warning("%s is not served. %s", path, " ".join(error.message.split("\n")))
+        return False
+    try:
+        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
+    except SetupError as error:
+        logger.warning("%s cannot run in this process. %s", path, " ".join(error.message.split("\n")))
+    return True

@@ -1,0 +1,86 @@
+"""The commands that end runs, delete them, and mend the listing."""
+
+import sys
+import time
+from argparse import Namespace
+
+from waypost.cli import engines, inputs, printing
+from waypost.cli.wording import ENDED, count
+from waypost.engine.engine import Engine
+from waypost.errors import Conflict, InvalidInput
+
+
+@engines.command
+async def cancel(args: Namespace) -> None:
+    async with engines.for_looking(args) as engine:
+        run = await engine.cancel(args.run)
+    if args.json:
+        printing.result_json(run.to_dict())
+    else:
+        printing.result(f"Run {run.id} is cancelled.")
+
+
+@engines.command
+async def delete(args: Namespace) -> None:
+    if (args.run is None) == (args.session is None):
+        raise InvalidInput("Name either a run, or a session with --session ID.")
+    kind, name = ("session", args.session) if args.run is None else ("run", args.run)
+    async with engines.for_looking(args) as engine:
+        if args.dry_run:
+            await _check_deletable(engine, kind, name)
+        else:
+            await (engine.delete(name) if kind == "run" else engine.delete_session(name))
+    if args.json:
+        printing.result_json([name])
+    else:
+        printing.result(f"{_verb(args)} the {kind} {name}.")
+
+
+async def _check_deletable(engine: Engine, kind: str, name: str) -> None:
+    if kind == "session":
+        if live := (await engine.session(name)).live_run:
+            raise Conflict(f"The session has a live run, {live}.", code="session_busy")
+    elif (status := (await engine.get(name)).status) not in ENDED:
+        raise Conflict(f"Only an ended run is deleted, and this one is {status}. Cancel it.", code="run_live")
+
+
+def _verb(args: Namespace) -> str:
+    return "Would delete" if args.dry_run else "Deleted"
+
+
+class _Tally:
+    """Names each run as it goes, so that a prune that is cut short has said what it did."""
+
+    def __init__(self, args: Namespace) -> None:
+        self._args, self._runs, self._told = args, 0, time.monotonic()
+
+    def add(self, run: str) -> None:
+        self._runs += 1
+        if not self._args.json:
+            printing.result(run)
+        is_seen = not self._args.json and printing.results_are_on_screen()
+        if not is_seen and time.monotonic() - self._told > (1 if sys.stderr.isatty() else 5):
+            self._told = time.monotonic()
+            printing.tell(f"{_verb(self._args)} {count(self._runs, 'run')} so far.")
+
+
+@engines.command
+async def prune(args: Namespace) -> None:
+    age = inputs.seconds(args.older_than, "--older-than")
+    if age and args.older_than.strip().replace(".", "").isdigit():
+        raise InvalidInput(f"--older-than needs a unit, as in {args.older_than}d or {args.older_than}s.")
+    async with engines.for_looking(args) as engine:
+        pruned = await engine.prune(age, dry_run=args.dry_run, on_progress=_Tally(args).add)
+    if args.json:
+        printing.result_json(pruned)
+    printing.tell(f"{_verb(args)} {count(len(pruned), 'run')}.")
+
+
+@engines.command
+async def reindex(args: Namespace) -> None:
+    async with engines.for_looking(args) as engine:
+        runs = await engine.reindex()
+    if args.json:
+        printing.result_json({"runs": runs})
+    else:
+        printing.result(f"Listed {count(runs, 'run')} anew.")

@@ -1,0 +1,85 @@
+"""Values, runs and requests as people read them."""
+
+import json
+from datetime import datetime
+
+from waypost.cli.printing import Part
+from waypost.values import Json, Object, as_text
+
+ENDED = ("completed", "failed", "cancelled")
+_COLOURS = {
+    "completed": "green",
+    "failed": "red",
+    "cancelled": "red",
+    "waiting": "yellow",
+    "running": "cyan",
+    "queued": "cyan",
+}
+_QUESTIONS = {
+    "tool": "wants to call a tool",
+    "approval": "needs approval",
+    "input": "asks",
+    "signal": "waits for a signal",
+    "uncertain": "does not know whether a call went through",
+    "budget": "has spent the budget",
+}
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def status(name: str) -> Part:
+    return name, _COLOURS.get(name, "dim")
+
+
+def when(moment: str) -> str:
+    """In the local time zone."""
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def whole(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def brief(value: Json, most: int = 80) -> str:
+    text = as_text(value)
+    line = " ".join(text[: most * 4].split())
+    return line if len(line) <= most and len(text) <= most * 4 else f"{line[: most - 3]}..."
+
+
+def indented(text: str, by: int = 2) -> str:
+    return "\n".join(" " * by + line if line else "" for line in text.split("\n"))
+
+
+def call(tool: str, arguments: Json) -> str:
+    if not isinstance(arguments, dict):
+        return f"{tool}({brief(arguments)})"
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return f"{tool}({brief(', '.join(pairs), 120)})"
+
+
+def usage(spent: Object) -> str:
+    if not spent["model_calls"]:
+        return ""
+    tokens = count(spent["input_tokens"] + spent["output_tokens"], "token")
+    cost = f", ${spent['cost']:.4f}" if spent["cost"] else ""
+    return f"{count(spent['model_calls'], 'model call')}, {tokens}{cost}"
+
+
+def failure(error: Object) -> str:
+    return f"{error['node'] + ': ' if error['node'] else ''}{error['message']} ({error['code']})"
+
+
+def question(request: Object) -> list[Part]:
+    """What is up for approval is never shortened: a person approves all of it."""
+    lines = [request["prompt"]]
+    if request["kind"] == "approval" or request["tool"]:
+        lines.append(f"{request['tool'] + ' ' if request['tool'] else ''}{whole(request['value'])}")
+    terms = [f"for {request['audience']}"] if request["audience"] else []
+    terms += [f"until {when(request['expires_at'])}"] if request["expires_at"] else []
+    return [
+        (f"{request['node']} {_QUESTIONS[request['kind']]}", "bold yellow"),
+        (f" ({', '.join(terms)})" if terms else "", "dim"),
+        "\n" + indented("\n".join(filter(None, lines))),
+    ]
