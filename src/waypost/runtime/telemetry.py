@@ -1,30 +1,50 @@
-"""OpenTelemetry spans and metrics, by the GenAI conventions and with no prompt text.
+"""OpenTelemetry spans and metrics, by the GenAI conventions, with no prompt text unless it is asked for.
 
 Nothing is imported or measured unless the host has set up a provider. A run's first record holds its trace
 context, so its spans are one trace whichever processes drive it.
 """
 
+import json
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
+from waypost.core.transcripts import text_of, tool_calls
 from waypost.definition.schema import Settings
-from waypost.values import Object
+from waypost.errors import WaypostError
+from waypost.values import Json, Object
+
+Kind = Literal["start", "run", "node", "model", "tool"]
 
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
+"""The run that this task, or the thread of one of its calls, works for."""
 
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_PROVIDERS = {"azure": "azure.ai.openai", "google": "gcp.gemini"}
 _LABELS = (
     "waypost.workflow",
     "waypost.node",
+    "waypost.status",
     "gen_ai.operation.name",
+    "gen_ai.provider.name",
     "gen_ai.request.model",
     "gen_ai.tool.name",
+    "error.type",
 )
-_DURATIONS = {"model": "gen_ai.client.operation.duration"}
+"""The attributes that metrics keep. Each has few values, which an id has not."""
+_DURATIONS = {
+    "run": "waypost.run.duration",
+    "node": "waypost.node.duration",
+    "model": "gen_ai.client.operation.duration",
+    "tool": "waypost.tool.duration",
+}
+# The SDK's own buckets are meant for milliseconds.
+_BUCKETS = {"s": [0.01 * 2**n for n in range(17)], "{token}": [4**n for n in range(14)]}
 
 
 def is_on(settings: Settings) -> bool:
@@ -36,55 +56,124 @@ def is_on(settings: Settings) -> bool:
     return any(not type(p).__name__.lstrip("_").startswith(("Proxy", "NoOp")) for p in providers)
 
 
-@cache
-def _histogram(name: str, unit: str) -> Any:
-    from opentelemetry import metrics
-
-    return metrics.get_meter("waypost").create_histogram(name, unit)
-
-
 def begin_trace(workflow: str, run: str) -> Object:
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
+    """The context for a new run to record. It goes on from the caller's span, if there is one."""
     carrier: Object = {}
-    with span(True, "start", f"start {workflow}", {"waypost.workflow": workflow, "waypost.run.id": run}):
-        TraceContextTextMapPropagator().inject(carrier)
+    with _span("start", f"start {workflow}", {"waypost.workflow": workflow, "waypost.run.id": run}, None):
+        _propagator().inject(carrier)
     return carrier
 
 
 def span(
-    on: bool, kind: str, name: str, about: Object, trace: Object | None = None
+    on: bool, kind: Kind, name: str, about: Object, trace: Object | None = None
 ) -> AbstractContextManager[Object]:
     """Yields `about`. What is added to it becomes attributes; an `error.type` marks the span as failed."""
+    if kind == "run":  # A driver has a task of its own, so this needs no undoing.
+        current_run.set(about["waypost.run.id"])
     return _span(kind, name, about, trace) if on else nullcontext(about)
 
 
-@contextmanager
-def _span(kind: str, name: str, about: Object, parent: Object | None) -> Iterator[Object]:
-    from opentelemetry import trace
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+def content(system: str, messages: list[Object], reply: Object) -> Object:
+    """What a model was sent and what it said, as attributes; none unless the host asked for them."""
+    if os.environ.get(_CAPTURE, "").lower() not in ("true", "span_only", "span_and_event"):
+        return {}
+    said = _message({"role": "assistant", "message": reply})
+    texts = {
+        "gen_ai.system_instructions": [{"type": "text", "content": system}],
+        "gen_ai.input.messages": [_message(message) for message in messages],
+        "gen_ai.output.messages": [{**said, "finish_reason": reply.get("finish_reason") or "stop"}],
+    }
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in texts.items()}
 
-    context = TraceContextTextMapPropagator().extract(parent) if parent else None
-    began, tracer = time.monotonic(), trace.get_tracer("waypost")
-    # An exception's text may quote a prompt.
-    with tracer.start_as_current_span(
-        name, context, record_exception=False, set_status_on_exception=False
+
+def _message(message: Object) -> Object:
+    role = message["role"]
+    if role == "assistant":
+        text, calls = text_of(message["message"]), tool_calls(message["message"])
+        parts = [{"type": "text", "content": text}] if text else []
+        parts += [{"type": "tool_call", **call._asdict()} for call in calls]
+    elif role == "tool":
+        parts = [{"type": "tool_call_response", "id": message["id"], "response": message["value"]}]
+    else:
+        parts = [{"type": "text", "content": message["text"]}]
+    return {"role": role, "parts": parts}
+
+
+@contextmanager
+def _span(kind: Kind, name: str, about: Object, parent: Object | None) -> Iterator[Object]:
+    from opentelemetry.trace import SpanKind, StatusCode
+
+    name, began = _conform(kind, name, about), time.monotonic()
+    # A worker's task inherits the span of whatever woke it, which may be another run's request.
+    context = _propagator().extract(parent or {}) if kind == "run" else None
+    with _tracer().start_as_current_span(
+        _exportable(name),
+        context,
+        SpanKind.CLIENT if kind == "model" else SpanKind.INTERNAL,
+        record_exception=False,  # An exception's text may quote a prompt.
+        set_status_on_exception=False,
     ) as current:
         try:
             yield about
         except Exception as error:
-            about["error.type"] = getattr(error, "code", None) or type(error).__name__
+            about["error.type"] = error.code if isinstance(error, WaypostError) else type(error).__name__
             raise
         finally:
-            current.set_attributes(about)
+            attributes = {key: _exportable(value) for key, value in about.items() if value is not None}
+            current.set_attributes(attributes)
             if "error.type" in about:
-                current.set_status(trace.StatusCode.ERROR)
-            labels = {key: about[key] for key in (*_LABELS, "waypost.status", "error.type") if key in about}
-            _histogram(_DURATIONS.get(kind, f"waypost.{kind}.duration"), "s").record(
-                time.monotonic() - began, labels
-            )
-            for side in ("input", "output"):
-                if (tokens := about.get(f"gen_ai.usage.{side}_tokens")) is not None:
-                    _histogram("gen_ai.client.token.usage", "{token}").record(
-                        tokens, {**labels, "gen_ai.token.type": side}
-                    )
+                current.set_status(StatusCode.ERROR)
+            _measure(kind, attributes, time.monotonic() - began)
+
+
+def _conform(kind: Kind, name: str, about: Object) -> str:
+    """Add what the conventions ask of such a span, and return its name."""
+    about.setdefault("waypost.run.id", current_run.get())
+    if kind == "run":
+        workflow = about["waypost.workflow"]
+        about |= {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": workflow}
+        return f"invoke_workflow {workflow}"
+    if kind == "model":
+        provider, _, model = about["gen_ai.request.model"].partition(":")
+        model = model or provider
+        about |= {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": model}
+        return f"chat {model}"
+    return name
+
+
+def _exportable(value: Json) -> Json:
+    """One lone surrogate would make an exporter drop its whole batch."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _measure(kind: Kind, attributes: Object, seconds: float) -> None:
+    labels = {key: attributes[key] for key in _LABELS if key in attributes}
+    if kind in _DURATIONS:
+        _histogram(_DURATIONS[kind], "s").record(seconds, labels)
+    for side in ("input", "output"):
+        if (tokens := attributes.get(f"gen_ai.usage.{side}_tokens")) is not None:
+            sided = {**labels, "gen_ai.token.type": side}
+            _histogram("gen_ai.client.token.usage", "{token}").record(tokens, sided)
+
+
+@cache
+def _tracer() -> Any:
+    from opentelemetry import trace
+
+    return trace.get_tracer("waypost")
+
+
+@cache
+def _propagator() -> Any:
+    """Not the host's own, which would also store its baggage with the run."""
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator()
+
+
+@cache
+def _histogram(name: str, unit: str) -> Any:
+    from opentelemetry import metrics
+
+    meter = metrics.get_meter("waypost")
+    return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=_BUCKETS[unit])

@@ -5,7 +5,9 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 from starlette.types import Scope
 
 from waypost.server.console import add_console
@@ -54,7 +56,13 @@ def build(replica: Replica) -> FastAPI:
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
-    return problem(error)
+    reply = problem(error)
+    if reply.status_code == 405:  # The router names only the methods of the first route with this path.
+        routes = [route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+        here = (route for route in routes if route.matches(request.scope)[0] != Match.NONE)
+        allowed = sorted(method for route in here for method in route.methods or ())
+        reply.headers["Allow"] = ", ".join(allowed or ["GET", "HEAD"])
+    return reply
 
 
 def _is_probe(scope: Scope) -> bool:

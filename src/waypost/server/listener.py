@@ -12,7 +12,7 @@ from waypost.errors import InvalidInput, SetupError
 
 
 class Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp, grace: float) -> None:
+    def __init__(self, app: ASGIApp, listening: socket.socket, grace: float) -> None:
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -23,6 +23,9 @@ class Listener(uvicorn.Server):
             timeout_graceful_shutdown=int(grace) + 1,
         )
         super().__init__(config)
+        host, port = listening.getsockname()[:2]
+        self.socket = listening
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """uvicorn's own handlers raise the signal again at its end, which would kill a draining worker."""
@@ -51,8 +54,3 @@ def bind(host: str, port: int, *, loopback_only: bool) -> socket.socket:
     # Connections inherit this. Without it, a reply's body waits 40 ms behind its headers.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening
-
-
-def url_of(listening: socket.socket) -> str:
-    host, port = listening.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

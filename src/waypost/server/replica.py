@@ -35,6 +35,7 @@ class Replica:
                     del self._unregistered[0]
 
     async def identify(self, request: Request) -> Caller:
+        caller: object
         if inspect.iscoroutinefunction(self._authenticate):
             caller = self._authenticate(request)
         else:  # It may block, and the event loop also renews leases.

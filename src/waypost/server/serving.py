@@ -15,6 +15,7 @@ from waypost.errors import SetupError, needs_extra
 from waypost.server.access import Tokens
 
 if TYPE_CHECKING:
+    from waypost.server.listener import Listener
     from waypost.server.replica import Replica
 
 logger = logging.getLogger("waypost")
@@ -36,7 +37,7 @@ async def serve(
     """
     with needs_extra("server", "waypost serve"):
         from waypost.server.app import build
-        from waypost.server.listener import Listener, bind, url_of
+        from waypost.server.listener import Listener, bind
         from waypost.server.loopback import LoopbackOnly, local_user
         from waypost.server.replica import Replica
 
@@ -44,30 +45,37 @@ async def serve(
     tokens = os.environ.get("WAYPOST_TOKENS", "").strip()
     replica = Replica(engine, workflows, Tokens(tokens).authenticate if tokens else local_user)
     app = build(replica)
-    listener = Listener(app if tokens else LoopbackOnly(app), seconds)
-    with bind(host, port, loopback_only=not tokens) as listening:
+    with bind(host, port, loopback_only=not tokens) as socket:
+        listener = Listener(app if tokens else LoopbackOnly(app), socket, seconds)
         await engine._archive.open()
         await replica.prepare()
         if worker:
             _warn_of_gaps(replica, workflows)
-        working = [asyncio.create_task(engine.work(concurrency=concurrency, grace=seconds))] if worker else []
-        tasks = [asyncio.create_task(listener.serve([listening])), *working]
+        working = asyncio.create_task(engine.work(concurrency=concurrency, grace=seconds)) if worker else None
+        await _until_stopped(listener, replica, working)
 
-        def stop() -> None:
-            logger.info("Stopping at once." if replica.is_draining else "Draining.")
-            listener.force_exit, listener.should_exit = replica.is_draining, True
-            replica.drain()
-            for task in working:
-                task.cancel()
 
-        with _on_signals(stop):
-            logger.info("Serving on %s", url_of(listening))
-            try:
-                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                if not replica.is_draining:
-                    stop()
-                await asyncio.wait(tasks)
+async def _until_stopped(
+    listener: "Listener", replica: "Replica", working: asyncio.Task[None] | None
+) -> None:
+    """If the worker or the listener fails, the other is drained, and the error is raised."""
+    tasks = [asyncio.create_task(listener.serve([listener.socket])), *([working] if working else [])]
+    signalled = asyncio.get_running_loop().create_future()
+
+    def stop(at_once: bool) -> None:
+        logger.info("Stopping at once." if at_once else "Draining.")
+        listener.should_exit, listener.force_exit = True, at_once
+        replica.drain()
+        if working:
+            working.cancel()
+
+    with _on_signals(lambda: stop(at_once=True) if signalled.done() else signalled.set_result(None)):
+        logger.info("Serving on %s", listener.url)
+        try:
+            await asyncio.wait([signalled, *tasks], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop(at_once=False)
+            await asyncio.wait(tasks)
     for task in tasks:
         if not task.cancelled():
             task.result()

@@ -1,8 +1,9 @@
 """The bodies of requests, and those of replies that are not the engine's own views."""
 
 from dataclasses import dataclass
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
+from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from waypost.log.store import ID
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 Id = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^{ID.pattern}$"})]
 """The engine checks it, with a better message than a pattern gives."""
+Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 class _Body(BaseModel):
@@ -58,7 +60,7 @@ class Page(BaseModel, Generic[T]):
     next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
 
     @classmethod
-    def model_parametrized_name(cls, params: tuple[type, ...]) -> str:
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
         return f"{params[0].__name__}Page"
 
 

@@ -6,16 +6,16 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import Header, Response
+from fastapi import Header, Query, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from waypost.errors import WaypostError
-from waypost.log.views import Checkpoint, Session, VisitDetail
+from waypost.log.views import Checkpoint, NodeStatus, Session, VisitDetail
 from waypost.server import routing
 from waypost.server.graph import Graph, graph_of
 from waypost.server.replies import Reply, page
 from waypost.server.routing import Call, ThisCall, needs
-from waypost.server.shapes import Id, Page
+from waypost.server.shapes import Id, Limit, Page
 from waypost.values import Object
 
 logger = logging.getLogger("waypost.http")
@@ -58,9 +58,22 @@ async def _messages(call: Call, run: str, after: str | None) -> AsyncIterator[Se
 
 
 @router.get("/runs/{run}/visits", response_model=Page[VisitDetail], **needs("read", 404))
-async def list_visits(call: ThisCall, run: Id) -> Reply:
-    """Every visit so far, with its input, output, transcript, times and usage."""
-    return page(await call.engine.visits(run))
+async def list_visits(
+    call: ThisCall,
+    run: Id,
+    node: str | None = None,
+    status: NodeStatus | None = None,
+    limit: Limit = 50,
+    cursor: Annotated[str, Query(pattern=r"^[0-9]{1,15}$")] = "0",
+) -> Reply:
+    """Visits, oldest first, each with its input, output, transcript, times and usage."""
+    first = int(cursor)  # A visit keeps its place among all of them, whatever becomes of its status.
+    found = [
+        (place, visit)
+        for place, visit in enumerate((await call.engine.visits(run))[first:], first)
+        if node in (None, visit.node) and status in (None, visit.status)
+    ]
+    return page((visit for _, visit in found[:limit]), str(found[limit][0]) if len(found) > limit else None)
 
 
 @router.get("/runs/{run}/graph", response_model=Graph, **needs("read", 404))

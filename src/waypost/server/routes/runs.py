@@ -11,7 +11,7 @@ from waypost.log.views import Request, Run, RunStatus, RunSummary
 from waypost.server import routing
 from waypost.server.replies import Reply, page
 from waypost.server.routing import BODY, Call, ThisCall, needs
-from waypost.server.shapes import Answer, Fork, Id, Page, Signal, Start
+from waypost.server.shapes import Answer, Fork, Id, Limit, Page, Signal, Start
 from waypost.values import Object
 
 MAX_WAIT = 60
@@ -26,7 +26,6 @@ Wait = Annotated[
         description=f"Seconds to hold the reply, until the run ends or waits. More counts as {MAX_WAIT}.",
     ),
 ]
-Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 async def _settled(call: Call, run: Run, wait: float, status: int = 200) -> Reply:

@@ -1,12 +1,18 @@
 """The registered definitions."""
 
 import asyncio
+import os
+from collections.abc import Iterator
 
 from fastapi import Request
 
+from waypost.agents.models import PROVIDERS
 from waypost.definition import syntax
-from waypost.definition.workflow import posted
-from waypost.errors import DefinitionError, SetupError
+from waypost.definition.providers import model_of
+from waypost.definition.schema import AgentSpec, walk_definitions
+from waypost.definition.workflow import Workflow, posted
+from waypost.engine.engine import Engine
+from waypost.errors import DefinitionError, InvalidInput, SetupError
 from waypost.log.views import WorkflowSummary
 from waypost.server import bodies, routing
 from waypost.server.replies import Reply, page
@@ -29,7 +35,9 @@ _POSTED = {"required": True, "content": {"application/json": {"schema": _FILE}}}
 async def register_workflow(call: ThisCall, request: Request) -> Reply:
     """It may name only what the host registered or configured: no files, endpoints, keys or variables."""
     body = await bodies.read(request, syntax.MAX_BYTES)
-    workflow = await asyncio.to_thread(posted, bodies.parse(body))
+    workflow = await asyncio.to_thread(_read, body)
+    if problems := list(_unconfigured(workflow, call.engine)):
+        raise DefinitionError(problems)
     try:
         call.replica.check_outfit(workflow)
     except SetupError as error:
@@ -48,3 +56,26 @@ async def list_workflows(call: ThisCall) -> Reply:
 async def export_workflow(call: ThisCall, name: str, version: str | None = None) -> Reply:
     """The most recently registered definition of that name, and version, as a workflow file."""
     return Reply((await call.engine.workflow(name, version)).export())
+
+
+def _read(body: bytes) -> Workflow:
+    """As a file is read, with its comments and its repeated keys."""
+    try:
+        data = syntax.parse(body, ".json")
+    except InvalidInput as error:
+        raise InvalidInput(f"The body is not valid JSON. {error}", code="malformed_body") from None
+    return posted(data)
+
+
+def _unconfigured(workflow: Workflow, engine: Engine) -> Iterator[str]:
+    """A provider that needs no key has a default address, to which the host may never have agreed."""
+    outfitter = engine._outfitter
+    default = (outfitter.default_model or "").partition(":")[0]
+    nodes = (node for each in walk_definitions(workflow.definition) for node in each.agents.values())
+    models = {model_of(node.agent) or "" for node in nodes if isinstance(node.agent, AgentSpec)}
+    for model in sorted(models - outfitter.registry.models.keys()):
+        name = model.partition(":")[0].strip()
+        if name != default and (provider := PROVIDERS.get(name)):
+            variables = (*provider.key_variables, provider.url_variable)
+            if not any(map(os.environ.get, variables)):
+                yield f"The model {model!r} is not configured on this server: set {' or '.join(variables)}."
