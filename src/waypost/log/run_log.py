@@ -22,6 +22,7 @@ from waypost.values import Object, decode, encode
 
 _MARKS = frozenset({"run_started", "finished", "failed", "reused", "run_ended"})
 _LEAST_SNAPSHOT_GAP = 64 * 1024
+_LEAST_SNAPSHOT_COMMITS = 16
 
 
 def is_checkpoint(records: list[Object]) -> bool:
@@ -220,8 +221,8 @@ class RunLog:
 
     def snapshot(self) -> Awaitable[None] | None:
         """Saves one if the tail costs more to read than the last did, which keeps writing linear."""
-        least = max(self._snapshot_size, _LEAST_SNAPSHOT_GAP, 16 * self.archive.store.read_cost)
-        if self._since_snapshot < least:
+        least = max(_LEAST_SNAPSHOT_GAP, _LEAST_SNAPSHOT_COMMITS * self.archive.store.read_cost)
+        if self._since_snapshot < least or self._since_snapshot < self._snapshot_size:
             return None
         place = {
             "origin": self.origin,

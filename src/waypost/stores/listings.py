@@ -9,8 +9,8 @@ older records removed, and the markers last. So whenever a crash leaves a listin
 due. A pointer counts only while its target exists, so a slow writer cannot bring an old listing back.
 """
 
+import asyncio
 import hashlib
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -118,8 +118,9 @@ class Listings:
         return known.get(_newest(known))
 
     async def _follow_due(self, pointer: _Pointer) -> Listing | None:
-        if len(self._due) >= _CACHED or time.monotonic() - self._due_since > _CACHE_SECONDS:
-            self._due, self._due_since = {}, time.monotonic()
+        now = asyncio.get_running_loop().time()
+        if len(self._due) >= _CACHED or now - self._due_since > _CACHE_SECONDS:
+            self._due, self._due_since = {}, now
         if listing := self._due.get(pointer.key) or await self._follow(pointer):
             self._due[pointer.key] = listing
         return listing

@@ -1,0 +1,139 @@
+"""The checks that are made once every run has ended."""
+
+import json
+from collections import OrderedDict
+from dataclasses import fields, is_dataclass
+from functools import cache
+
+from simulation.loops import at_once
+from simulation.users import usual_answer
+from waypost.core.program import Program
+from waypost.core.state import Scope, Visit
+from waypost.definition.graph import Unit
+from waypost.log.archive import Archive
+from waypost.log.run_log import RunLog
+from waypost.stores.memory import MemoryStore
+
+_SNAPSHOTS_CHECKED = 2
+_CACHES = {"source", "producers", "stirred", "mapping", "news", "timers"}
+"""Fields of the state that may hold more than they need to, and so differ between equal states."""
+
+
+def audit(world):
+    ledger, outcomes = world.ledger, []
+    for history in ledger.histories.values():
+        state = _check_snapshots(world, history)
+        _check_snapshot_bytes(world, history)
+        _check_transcript(world, history)
+        world.counts.update({f"record: {kind}": count for kind, count in history.kinds.items()})
+        world.counts.update(f"request: {wait['kind']}" for wait in history.requests.values())
+        world.count(f"ended: {history.error or history.ended}")
+        if any(len(unit.loops) > 1 for unit in state.root.program.graph.nodes.values()):
+            world.count("nested loop")
+        if _is_comparable(history):
+            outcomes.append((history, state.output))
+    for outcome in outcomes[:-1]:
+        _compare(world, *outcome, *outcomes[-1])
+
+
+def _is_comparable(history):
+    """Guarantee 7 is about runs that complete with no timeout, and that got the same replies."""
+    asked = ((history.requests[key], answer) for key, answer in history.answers.items())
+    usual = all("signal" in wait or usual_answer(wait).items() <= answer.items() for wait, answer in asked)
+    return history.ended == "completed" and usual and not history.timed_out and not history.start["session"]
+
+
+def _compare(world, history, output, other, other_output):
+    world.count("compared run")
+    runs = history.run, other.run
+    world.require(output == other_output, 7, "outputs differ", runs, output, other_output)
+    world.require(
+        _routes(history) == _routes(other), 7, "routes differ", runs, _routes(history), _routes(other)
+    )
+    for call, given in history.inputs.items():
+        world.require(other.inputs.get(call, given) == given, 7, "inputs differ", runs, call)
+
+
+def _routes(history):
+    """Not those inside a child or an item: how far one gets before its sibling fails does depend on timing."""
+    ends = ((visit, result[0]) for (visit, call), result in history.results.items() if call is None)
+    return {visit: record["fired"] for visit, record in ends if visit.count(".") == 1}
+
+
+def _check_transcript(world, history):
+    """A run that completed or was cancelled has left one entry in its session, with every call's result."""
+    if not history.start["session"] or history.is_fork or history.ended == "failed":
+        return
+    entries = [entry for log in world.ledger.sessions.values() for entry in log]
+    left = [e for e in entries if e.get("closed", {}).get("origin") == history.origin and "threads" in e]
+    could_be_lost = world.counts["deleted session"] or not history.kinds["replied"]
+    world.require(
+        len(left) == 1 or (could_be_lost and not left), "session", "entries", history.run, len(left)
+    )
+    for messages in (thread for entry in left for thread in entry["threads"].values()):
+        world.count("transcript")
+        text = json.dumps(messages)
+        is_whole = text.count('"part_kind": "tool-call"') == text.count('"role": "tool"')
+        world.require(is_whole, "session", "a tool call has no result", history.run)
+
+
+def _check_snapshot_bytes(world, history):
+    """Each snapshot but a claim's last has been paid for by as many bytes of commits, or of reading them."""
+    sizes = [len(body) for _, body in history.snapshots]
+    cost = sum(len(body) + 256 for body in history.bodies)
+    allowed = cost + max(sizes, default=0) * len(history.claims)
+    world.require(sum(sizes) <= 2 * allowed, 8, "snapshots grow faster than the log", history.run)
+
+
+def _check_snapshots(world, history):
+    """Snapshot plus tail equals the full fold, at the snapshot and at the end. Returns the final state."""
+    store, name = MemoryStore(), f"runs/{history.run}"
+    key = history.start["definition"]
+    at_once(store.put(f"definitions/{key}", world.definitions[key]))
+    archive = Archive(store)
+    chosen = world.random.sample(history.snapshots, min(len(history.snapshots), _SNAPSHOTS_CHECKED))
+    at_once(store.append(name, history.origin, 0, history.bodies[0]))
+    full, restored = at_once(RunLog.load(archive, history.run)), []
+    for length, snapshot in [*sorted(chosen), (len(history.bodies), None)]:
+        for position in range(full.length, length):
+            at_once(store.append(name, history.origin, position, history.bodies[position]))
+        at_once(full.refresh())
+        if snapshot:
+            at_once(store.put(f"{name}/snapshot", snapshot))
+            restored.append(at_once(RunLog.load(archive, history.run)))
+            world.require(restored[-1]._snapshot_size, "snapshot", "it cannot be loaded", history.run, length)
+        for log in restored[-1:]:
+            at_once(log.refresh())
+            difference = _difference(full.state, log.state)
+            world.require(
+                not difference, "snapshot", "it differs from the fold", history.run, length, difference
+            )
+            world.count("compared snapshot")
+    return full.state
+
+
+@cache
+def _names(kind):
+    return [field.name for field in fields(kind) if field.name not in _CACHES]
+
+
+def _difference(one, other, is_owned=True):
+    """The path to where two states differ. It walks their fields itself, so it misses none that a dump does."""
+    if isinstance(one, (Program, Unit)):
+        return None if one is other else "!"
+    if isinstance(one, (Scope, Visit)) and not is_owned:
+        return None if one.id == other.id else ".id"
+    if is_dataclass(one) and type(one) is type(other):
+        pairs = [(name, getattr(one, name), getattr(other, name)) for name in _names(type(one))]
+        for name, mine, theirs in pairs:
+            if name == "unsettled":  # A loop that has ended leaves a count of 0 behind.
+                mine, theirs = ({unit: n for unit, n in each.items() if n} for each in (mine, theirs))
+            if mine != theirs and (found := _difference(mine, theirs, name in ("root", "children"))):
+                return f".{name}{found}"
+        return None
+    if isinstance(one, (dict, OrderedDict)) and isinstance(other, dict) and one.keys() == other.keys():
+        found = ((key, _difference(item, other[key], is_owned)) for key, item in one.items())
+        return next((f"[{key}]{path}" for key, path in found if path), None)
+    if isinstance(one, (list, tuple)) and isinstance(other, (list, tuple)):
+        one, other = list(one), list(other)
+    return None if one == other else f": {one!r:.200} against {other!r:.200}"

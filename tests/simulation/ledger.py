@@ -1,0 +1,202 @@
+"""Sees every commit as it lands and every call as it begins, and holds them against the guarantees.
+
+A number in a check is that of a guarantee in docs/guarantees.md.
+"""
+
+import json
+from typing import NamedTuple
+
+from simulation.history import VALUE, History
+
+
+class Call(NamedTuple):
+    origin: str
+    claim: str
+    visit: str
+    name: str
+    kind: str
+    given: object
+    key: str | None
+
+
+class Ledger:
+    def __init__(self, world):
+        self._world, self.require = world, world.require
+        self.histories = {}
+        """By origin, those of deleted runs too."""
+        self.standing = {}
+        """By run id."""
+        self.sessions = {}
+        """By origin, the entries of a session's log."""
+        self.session = []
+        self.noticed = set()
+        self._keys, self._owners = {}, {}
+
+    def named(self, run):
+        return [history for history in self.histories.values() if history.run == run]
+
+    # The store
+
+    def landed(self, process, log, origin, position, body):
+        kind, _, name = log.partition("/")
+        if kind == "sessions":
+            self.session = self.sessions.setdefault(origin, [])
+            self.session.append(entry := json.loads(body))
+            self._world.trace(process, log, position, {k: entry.get(k) for k in ("opened", "closed")})
+            return
+        if position == 0:
+            self.require(origin not in self.histories, 3, "a deleted run came back", name)
+            history = self.histories[origin] = self.standing[name] = History(
+                name, origin, process.edition, self.require
+            )
+            history.born = self._world.timeline.now
+        history = self.histories[origin]
+        self.require(position == len(history.bodies), 3, "a commit landed out of place", name, position)
+        self._world.trace(process, log, position, body)
+        owner, records = history.claim, history.add(body)
+        if position == 0 and history.is_fork:
+            checkpoint = history.start["forked_from"]["checkpoint"].encode()
+            history.edition = next(
+                other.edition
+                for other in self.histories.values()
+                if any(checkpoint in b for b in other.bodies)
+            )
+        for record in records:
+            self._check_record(process, history, record, owner)
+        self.check_listing(history)
+        self._world.committed(history, records)
+
+    def _check_record(self, process, history, record, owner):
+        kind = record["t"]
+        if kind == "claimed":
+            self._owners[record["claim"]] = process
+            if owner:
+                self._check_takeover(process, self._owners[owner], owner)
+        elif kind == "retrying" and not history.timed_out and not history.is_fork:
+            visit = record["visit"]
+            self.require(
+                history.failures[visit] <= history.raised[visit], 4, "a failure counts twice", record
+            )
+        elif kind == "replied" and history.owes_session:
+            holder = next((e["opened"] for e in reversed(self.session) if "opened" in e), {})
+            self.require(holder.get("origin") == history.origin, "session", "two runs work in it", record)
+        elif kind == "released" and record["waiting"] and self._world.has_hook and not history.is_fork:
+            unheard = [wait for wait in history.open_requests() if wait["request"] not in self.noticed]
+            self.require(not unheard, 4, "a run waits on a request that no hook heard of", unheard)
+
+    def _check_takeover(self, taker, owner, claim):
+        world = self._world
+        world.count("takeover")
+        calm_for = world.timeline.now - max(taker.troubled_until, owner.troubled_until)
+        is_driving = not owner.is_dead and claim in owner.engine._runner.driving
+        self.require(
+            not (is_driving and calm_for > 2 * world.lease), "lease", "a healthy driver lost its run"
+        )
+
+    def blob(self, name, body):
+        if name.endswith("/snapshot"):
+            self._world.count("snapshot")
+            snapshot = json.loads(body)
+            self.histories[snapshot["origin"]].snapshots.append((snapshot["length"], body))
+
+    def deleted(self, log, origin):
+        kind, _, name = log.partition("/")
+        if kind == "sessions" and self.sessions.get(origin) is self.session:
+            self._world.note(None, "deleted session")
+            self.session = []
+        elif kind == "runs" and (history := self.standing.get(name)) and history.origin == origin:
+            self._world.note(None, "deleted run", name)
+            self.require(history.ended and not history.owes_session, 4, "a live run was deleted", name)
+            history.is_deleted = True
+            del self.standing[name]
+
+    def check_listings(self):
+        for history in self.standing.values():
+            self.check_listing(history)
+
+    def check_listing(self, history):
+        """At every moment, a live run is listed, or is due so that a sweep will list it."""
+        if history.ended and not history.owes_session:
+            return
+        due, views = self._world.store.listing(history.run, history.origin)
+        needed = history.needs_worker_at()
+        soon_enough = needed is None or (due is not None and due <= needed * 1e6 + 1)
+        self.require(soon_enough, "listing", "a run that needs a worker is not due", history.run, due, needed)
+        wanted = {"all", "asks"} if history.open_requests() else {"all"}
+        self.require(due == 0 or wanted <= views, "listing", "a live run is not listed", history.run, views)
+
+    # Calls
+
+    def begun(self, process, call):
+        self._world.trace(process, "calls", call.kind, call.origin, call.visit, call.name)
+        self._world.count(f"call: {call.kind}")
+        history = self.histories.get(call.origin)
+        self.require(history and call.claim in history.claims, 1, "a call began before its claim", call)
+        if self._world.failure is None:
+            self._check_causes(history, call)
+            self._check_repeat(history, call)
+            self._check_key(call)
+            if call.kind == "fire":
+                self._check_at_most_once(history, call)
+            self.require(history.claims[call.claim][1] < 5, 5, "a crash loop goes on", call)
+            given = history.inputs.setdefault((call.visit, call.name), call.given)
+            self.require(
+                given == call.given or history.resumes or history.start["session"],
+                7,
+                "a repeated call has another input",
+                call,
+                given,
+            )
+        return history
+
+    def _check_causes(self, history, call):
+        """All that the call depends on is in the store."""
+        visit, name = call.visit, call.name
+        self.require(visit in history.started, 1, "a call began before its visit was committed", call)
+        unknown = set(VALUE.findall(json.dumps(call.given))) - history.values
+        if unknown and history.start["session"]:
+            origin, length = history.start["session_at"]
+            unknown -= set(VALUE.findall(json.dumps(self.sessions[origin][:length])))
+        self.require(not unknown, 1, "a call was given a value that is not committed", call, unknown)
+        if call.kind in ("look", "pay", "fire"):
+            turn = "m" + name[1:].partition("-")[0]
+            self.require(
+                (visit, turn) in history.results, 1, "a tool began before the reply was committed", call
+            )
+        if call.kind == "pay":
+            self.require(history.approvals(visit, f"{name}:approval"), 1, "a tool ran without approval", call)
+
+    def _check_repeat(self, history, call):
+        """A replaced driver cannot know what its successors have recorded. Every other can."""
+        for name in (call.name, None):
+            if result := history.results.get((call.visit, name)):
+                _, position, writer = result
+                could_know = writer == call.claim or position < history.claims[call.claim][0]
+                self.require(not could_know, 1, "recorded work was repeated", call)
+        was_dropped = (call.claim, call.visit, call.name) in history.returned and not history.timed_out
+        self.require(not was_dropped, 4, "a driver dropped a finished result", call)
+
+    def _check_key(self, call):
+        if call.key:
+            identity = call.origin, call.visit, call.name
+            if identity in self._keys:
+                self._world.count("repeated call")
+            self.require(self._keys.setdefault(identity, call.key) == call.key, 2, "a key changed", call)
+            self.require(self._keys.setdefault(call.key, identity) == identity, 2, "a key is shared", call)
+
+    def _check_at_most_once(self, history, call):
+        visit, name = call.visit, call.name
+        attempt = history.fired[visit, name]
+        history.fired[visit, name] += 1
+        self.require(
+            (visit, f"{name}:{attempt}:intent") in history.results, 2, "no intent is committed", call
+        )
+        if attempt:
+            words = history.approvals(visit, f"{name}:{attempt - 1}:uncertain")
+            self.require(any("value" not in word for word in words), 2, "it ran again on nobody's word", call)
+
+    def asked(self, origin, model, system):
+        if history := self.histories.get(origin):
+            edition = history.edition
+            is_kept = model == f"model{edition}" and system in ("Help.", f"Edition {edition}")
+            self.require(is_kept, 6, "a run has another process's definition", history.run, model, system)

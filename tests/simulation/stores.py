@@ -1,0 +1,182 @@
+"""The two kinds of store. Each holds the truth, tells the ledger of it, and gives processes a faulty view."""
+
+from bisect import bisect_left, bisect_right, insort
+
+from simulation.loops import at_once
+from waypost.log.store import Query, Store
+from waypost.stores.memory import MemoryStore
+from waypost.stores.objects import ObjectStore
+
+_EVER = 2**62
+
+
+class Database:
+    """Writes the listing in the commit's transaction, as SQLite and Postgres do."""
+
+    name = "database"
+    fault_scale = 1
+
+    def __init__(self, ledger):
+        self._ledger, self.store = ledger, MemoryStore()
+
+    def connect(self, link):
+        return _Connection(self, link)
+
+    def append(self, process, log, origin, position, body, listing):
+        if written := at_once(self.store.append(log, origin, position, body, listing)):
+            self._ledger.landed(process, log, origin, position, body)
+        return written
+
+    def put(self, name, body):
+        at_once(self.store.put(name, body))
+        self._ledger.blob(name, body)
+
+    def delete(self, log, origin):
+        at_once(self.store.delete(log, origin))
+        if not at_once(self.store.read(log, 0, 1)):
+            self._ledger.deleted(log, origin)
+
+    def listing(self, run, origin):
+        """When the run is due, if ever, and the views that name it."""
+        for listing in at_once(self.store.listed(Query())):
+            if (listing.run, listing.origin) == (run, origin):
+                return listing.due, {"all", "asks"} if listing.asks else {"all"}
+        return None, set()
+
+    def has_due(self):
+        return bool(at_once(self.store.listed(Query(due_by=_EVER))))
+
+
+class _Connection(Store):
+    def __init__(self, database, link):
+        self._database, self._link = database, link
+
+    def _ask(self, method, *args):
+        return self._link.read(lambda: at_once(getattr(self._database.store, method)(*args)))
+
+    async def append(self, log, origin, position, body, listing=None):
+        link, what = self._link, f"{log} {position}"
+        return await link.create(
+            what, self._database.append, link.process, log, origin, position, body, listing
+        )
+
+    async def put(self, name, body):
+        await self._link.write(name, self._database.put, name, body)
+
+    async def delete(self, log, origin):
+        await self._link.write(f"{log} 0", self._database.delete, log, origin)
+
+    async def read(self, log, start=0, limit=None):
+        return await self._ask("read", log, start, limit)
+
+    async def get(self, name):
+        return await self._ask("get", name)
+
+    async def names(self, kind):
+        return await self._ask("names", kind)
+
+    async def listed(self, query):
+        return await self._ask("listed", query)
+
+    async def changed(self, logs):
+        return await self._ask("changed", logs)
+
+
+class Bucket:
+    """Keys and bytes, under the real `ObjectStore`. The layout is read here with none of that store's code."""
+
+    name = "bucket"
+    fault_scale = 0.25
+    """A commit takes several times as many requests."""
+
+    def __init__(self, ledger):
+        self._ledger, self.objects, self._keys = ledger, {}, []
+
+    def connect(self, link):
+        return ObjectStore(_BucketClient(self, link), read_cost=256)
+
+    def get(self, key, first):
+        body = self.objects.get(key)
+        return body and body[:first]
+
+    def keys(self, folder, after="", limit=None):
+        keys = self._keys
+        start = max(bisect_left(keys, folder + "/"), bisect_right(keys, after))
+        return keys[start : bisect_left(keys, folder + "0")][:limit]
+
+    def put(self, key, body):
+        if key not in self.objects:
+            insort(self._keys, key)
+        self.objects[key] = body
+        if key.startswith("blobs/"):
+            self._ledger.blob(key.removeprefix("blobs/").removesuffix(".json").replace(".d/", "/"), body)
+
+    def create(self, process, key, body):
+        if key in self.objects:
+            return False
+        self.put(key, body)
+        area, _, rest = key.removesuffix(".json").partition("/")
+        if area == "heads":
+            self._ledger.landed(process, rest, _origin(body), 0, body.partition(b'"commit":')[2][:-1])
+        elif area == "logs":
+            folder, origin, position = rest.rsplit("/", 2)
+            log = folder.removesuffix(".d")
+            if _origin(self.objects.get(f"heads/{log}.json")) == origin:
+                self._ledger.landed(process, log, origin, int(position), body)
+        return True
+
+    def delete(self, keys):
+        for key in keys:
+            if (body := self.objects.pop(key, None)) is not None:
+                del self._keys[bisect_left(self._keys, key)]
+                if key.startswith("heads/"):
+                    self._ledger.deleted(key.removeprefix("heads/").removesuffix(".json"), _origin(body))
+        self._ledger.check_listings()
+
+    def listing(self, run, origin):
+        due, views, tag = None, set(), f"!{run}!{origin}!"
+        for key in self.keys("index"):
+            if tag in key:
+                view, _, pointer = key.removeprefix("index/").partition("/")
+                rank, _, _, target, _ = pointer.split("!")
+                if f"listings/{run}.d/{origin}/{target}.json" in self.objects:
+                    views.add(view)
+                    due = int(rank) if view == "due" and due is None else due
+        return due, views
+
+    def has_due(self):
+        pointers = (key.split("!") for key in self.keys("index/due"))
+        return any(f"listings/{p[1]}.d/{p[2]}/{p[3]}.json" in self.objects for p in pointers)
+
+
+def _origin(head):
+    return head and head.split(b'"', 4)[3].decode()
+
+
+def _about(key):
+    """The write of a head is named as a database's write at position 0 is."""
+    return key[6:-5] + " 0" if key.startswith("heads/") else key
+
+
+class _BucketClient:
+    def __init__(self, bucket, link):
+        self._bucket, self._link = bucket, link
+
+    async def create(self, key, body):
+        return await self._link.create(_about(key), self._bucket.create, self._link.process, key, body)
+
+    async def put(self, key, body):
+        await self._link.write(key, self._bucket.put, key, body)
+
+    async def get(self, key, first=None):
+        return await self._link.read(self._bucket.get, key, first)
+
+    async def keys(self, folder, after="", limit=None):
+        return await self._link.read(self._bucket.keys, folder, after, limit)
+
+    async def delete(self, keys):
+        """A batch is not atomic, and keeps no order."""
+        random = self._link.world.random
+        keys, cut = random.sample(keys, len(keys)), random.randrange(2 * len(keys) + 1)
+        for part in filter(None, (keys[:cut], keys[cut:])):
+            await self._link.write(_about(part[0]), self._bucket.delete, part)

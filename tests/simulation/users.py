@@ -1,0 +1,245 @@
+"""People and programs that use the engine, each time through any process, and check what they are told."""
+
+from collections import Counter
+
+from simulation.code import number, value
+from simulation.network import LATEST
+from waypost.errors import Conflict, NotFound, StoreError, WaypostError
+
+SESSION = "talk"
+_MEDDLING = ("cancel", "delete", "delete", "fork", "resume", "signal", "look", "prune", "delete_session")
+
+
+class Users:
+    def __init__(self, world):
+        self._world, self._random, self._ledger = world, world.random, world.ledger
+        self._after, self._require = world.timeline.after, world.require
+        self._named = world.ledger.named
+        self.busy = {}
+        """The tasks of commands that have not returned, with their process and command."""
+        self._signals = Counter()
+        self._ids = ["a", "b"]
+        for run in self._ids:
+            self._after(self._random.random() * 1.5, self._start, run)
+        for _ in range(self._random.randrange(5)):
+            self._after(self._random.random() * world.storm, self._meddle, self._random.choice(_MEDDLING))
+
+    def is_busy(self, command=None):
+        return any(not p.is_dead and command in (None, doing) for p, doing in self.busy.values())
+
+    def _send(self, command, *args):
+        world = self._world
+        process = self._random.choice(world.processes)
+        if process.is_dead or process.is_closing:
+            return
+        task = process.create_task(self._do(process, command, args))
+        self.busy[task] = process, command
+        task.add_done_callback(self.busy.pop)
+        if world.weather.is_stormy and self._random.random() < 0.06:
+            process.call_later(self._random.random(), self._interrupt, process, task)
+        process.run()
+
+    def _interrupt(self, process, task):
+        if task.cancel():
+            self._world.note(process, "interrupted command")
+
+    async def _do(self, process, command, args):
+        world, name = self._world, command.__name__.strip("_")
+        world.trace(process, name, *(getattr(arg, "run", arg) for arg in args))
+        try:
+            self._check_shown(await command(process.engine, *args))
+            world.count(f"command: {name}")
+        except WaypostError as error:
+            world.trace(process, name, "is told", error.code)
+            world.count(f"told: {error.code}")
+            self._require(isinstance(error, (Conflict, NotFound, StoreError)), "error", repr(error))
+
+    def _options(self):
+        """Drive it here or leave it to a worker; with a listener or without."""
+        return {"drive": self._random.random() < 0.5, "on_event": self._listener()}
+
+    def _listener(self):
+        heard = set()
+
+        def listen(event):
+            position = int(event.id.partition("-")[0])
+            lengths = (len(h.bodies) for h in self._ledger.histories.values() if h.run == event.run_id)
+            self._require(position < max(lengths, default=0), 4, "an event came before its commit", event)
+            self._require(event.id not in heard, 3, "an event came twice", event)
+            heard.add(event.id)
+
+        return listen if self._random.random() < 0.2 else None
+
+    def _check_shown(self, run):
+        if run is not None:
+            histories = [
+                h for h in self._named(run.id) if any(run.checkpoint.encode() in b for b in h.bodies)
+            ]
+            self._require(histories, 4, "a run was shown at a checkpoint that is not stored", run.id)
+            if run.status in ("completed", "cancelled"):
+                self._require(
+                    histories[0].ended == run.status, 4, "a run was shown ended, and is not", run.id
+                )
+
+    # Starting
+
+    def _start(self, run, tries=3):
+        """As a client would, it asks again if it is not sure that the run is there."""
+        if tries and run not in self._ledger.standing and self._may_reuse(run):
+            for _ in range(1 + (self._random.random() < 0.15)):
+                self._send(self._run, run)
+        if tries and run not in self._ledger.standing and self._world.weather.is_stormy:
+            self._after(1, self._start, run, tries - 1)
+
+    def _may_reuse(self, run):
+        """A bucket cannot make a delete conditional: see "Limits" in docs/simulation.md."""
+        world = self._world
+        deleting = self.is_busy(self._delete) or self.is_busy(self._prune)
+        unsettled = deleting or world.unsettled.get(f"runs/{run} 0", 0) >= world.timeline.now
+        return not (world.store.name == "bucket" and unsettled and self._named(run))
+
+    def start_calm_run(self):
+        """It meets no fault, so it shows what the others should have come to."""
+        if not self._named("calm"):
+            self._send(self._run, "calm")
+            self._after(0.5, self.start_calm_run)
+
+    async def _run(self, engine, run):
+        world, context = self._world, {"items": [1, 2, 3][: 1 + self._world.seed % 3]}
+        in_session = world.has_session and run != "calm"
+        if world.has_poison and run == "a":
+            context["poison"] = True
+        if any(history.is_deleted for history in self._named(run)):
+            world.count("reused id")
+        given = value(run, len(self._named(run))) if in_session else value("input")
+        options = {"id": run, "context": context, "session": SESSION if in_session else None}
+        if self._random.random() < 0.5:
+            return await engine.start(world.workflow, given, **options)
+        return await engine.run(world.workflow, given, on_event=self._listener(), **options)
+
+    # Answering
+
+    def committed(self, history, records):
+        random = self._random
+        if len(history.bodies) == 1:
+            self._after(0.2, self._attend, history)
+        if any(record["t"] == "waiting" and "request" in record for record in records):
+            self._after(random.random() ** 2 * 0.6, self._answer_all, history)
+        if history.ended and any(record["t"] == "run_ended" for record in records):
+            if history.ended == "failed" and not history.resumes and history.error != "crash_loop":
+                self._after(random.random() / 2, self._send, self._resume, history.run)
+            if self._world.weather.is_stormy and random.random() < 0.2:
+                self._after(random.random() / 2, self._remove, history.run)
+
+    def _attend(self, history):
+        """An answer may have been lost with its process."""
+        if not history.is_deleted:
+            self._answer_all(history)
+            self._after(1.5, self._attend, history)
+
+    def _answer_all(self, history):
+        for wait in history.open_requests():
+            if "signal" in wait:
+                self._send(self._signal, history.run, wait["signal"])
+                continue
+            self._send(self._answer, history, wait["request"], usual_answer(wait))
+            if self._world.weather.is_stormy and self._random.random() < 0.25:
+                self._world.count("racing answer")
+                rival = self._random.choice(
+                    (usual_answer(wait), {"decision": "reject", "comment": "Me first."})
+                )
+                self._send(self._answer, history, wait["request"], rival)
+
+    async def _answer(self, engine, history, request, answer):
+        def is_ours():
+            recorded = history.answers.get(request, {})
+            return all(recorded.get(key) == item for key, item in answer.items())
+
+        try:
+            run = await engine.answer(history.run, request, **answer, **self._options())
+        except Conflict as conflict:
+            if conflict.code == "already_answered":
+                self._require(request in history.answers and not is_ours(), 3, "the winner was told it lost")
+            raise
+        self._require(is_ours(), 4, "an answer was acknowledged, and is not stored", history.run, request)
+        return run
+
+    async def _signal(self, engine, run, name):
+        """Signals with no id are told apart only by their number."""
+        key = self._random.choice((None, None, f"{name}-{self._random.randrange(99)}"))
+        self._signals[run, key] += 1
+        before = self._count_signals(run, key)
+        shown = await engine.signal(run, name, f"{name}-a", id=key, **self._options())
+        stored = self._count_signals(run, key)
+        self._require(stored > (0 if key else before), 4, "a signal was acknowledged, and is not stored", run)
+        self._require(stored <= self._signals[run, key], 3, "a signal was stored twice", run)
+        return shown
+
+    def _count_signals(self, run, key):
+        return sum(signal.get("id") == key for history in self._named(run) for signal in history.signals)
+
+    # Meddling
+
+    def _meddle(self, what):
+        run = self._random.choice(self._ids)
+        if what == "delete":
+            self._remove(run)
+        elif what == "signal":
+            self._send(self._signal, run, "up")
+        elif what == "prune":
+            if all(map(self._may_delete, self._ledger.standing.values())):
+                self._send(self._prune)
+        else:
+            self._send(getattr(self, f"_{what}"), run)
+
+    def _may_delete(self, history):
+        """A start whose outcome is in doubt is repeated for a while: see "Limits" in docs/simulation.md."""
+        world = self._world
+        return f"runs/{history.run} 0" not in world.doubted or world.timeline.now - history.born > LATEST
+
+    def _remove(self, run):
+        if (history := self._ledger.standing.get(run)) and self._may_delete(history):
+            self._send(self._delete, run)
+            if run in self._ids:
+                self._after(self._random.random(), self._start, run)
+
+    async def _delete(self, engine, run):
+        before = self._named(run)
+        await engine.delete(run)
+        self._require(
+            any(h.is_deleted for h in before), 4, "a delete was acknowledged, and the run stands", run
+        )
+
+    async def _prune(self, engine):
+        await engine.prune(0)
+
+    async def _delete_session(self, engine, _):
+        await engine.delete_session(SESSION)
+
+    async def _cancel(self, engine, run):
+        return await engine.cancel(run)
+
+    async def _resume(self, engine, run):
+        return await engine.resume(run, **self._options())
+
+    async def _fork(self, engine, run):
+        checkpoint = self._random.choice(await engine.checkpoints(run))
+        return await engine.fork(run, checkpoint.id, id=f"fork-of-{run}", **self._options())
+
+    async def _look(self, engine, run):
+        await engine.requests()
+        return await engine.get(run, wait=1)
+
+
+def usual_answer(wait):
+    """The same in every run, so that runs can be compared."""
+    dice = number(wait["visit"], wait["call"]) % 8
+    if wait["kind"] in ("uncertain", "budget"):
+        return {"decision": "approve"}
+    if dice == 0:
+        return {"decision": "reject", "comment": "No."}
+    if wait["kind"] == "input":
+        return {"decision": "approve", "value": value(wait["visit"], wait["call"], "answer")}
+    if wait["kind"] == "tool" and dice == 1:
+        return {"decision": "approve", "value": {"amount": 7}}
+    return {"decision": "approve"}

@@ -1,0 +1,222 @@
+"""One seed: a workflow, a store, three processes and their users; a storm, and then calm."""
+
+import asyncio
+import logging
+import traceback
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from random import Random
+from unittest.mock import patch
+
+from simulation import code
+from simulation.audit import audit
+from simulation.ledger import Ledger
+from simulation.loops import EPOCH, Loop, Timeline
+from simulation.network import Link
+from simulation.stores import Bucket, Database
+from simulation.users import Users
+from simulation.weather import Weather
+from simulation.workflows import workflow
+from waypost import Engine, Workflow
+from waypost.errors import StoreError
+from waypost.log.archive import Resolved
+
+_WORKERS = 2
+_STUCK_LEASES = 8
+"""After the storm, this many with no commit mean that nothing more will come."""
+_LONGEST = 300
+
+
+class Process(Loop):
+    def __init__(self, world, slot, generation):
+        super().__init__(world.timeline, world.crashed_with)
+        self.world, self.slot, self.generation = world, slot, generation
+        self.name, self.edition = f"p{slot}.{generation}", (slot + generation) % 2
+        self.skew = self.cut_off_until = self.troubled_until = 0
+        self.is_closing, self._working = False, None
+        self.engine = Engine(
+            world.store.connect(Link(world, self)),
+            registry=code.registry(self.edition, world.has_hook),
+            model=f"model{self.edition}",
+            lease=world.lease,
+        )
+        if slot < _WORKERS:
+            self._working = self.create_task(self._work())
+            self.call_later(world.random.random() / 4, lambda: None)
+
+    async def _work(self):
+        """A worker that cannot open its store exits, and is started again."""
+        try:
+            await self.engine.runs(limit=1)
+        except StoreError:
+            self.world.weather.crash(self)
+        else:
+            await self.engine.work(concurrency=self.world.concurrency, grace=0.2)
+
+    def trouble(self, seconds):
+        self.troubled_until = max(self.troubled_until, self.timeline.now + seconds)
+
+    def shut_down(self, then):
+        """As on SIGTERM."""
+
+        async def close():
+            if self._working:
+                self._working.cancel()
+                await asyncio.wait([self._working])
+            await self.engine.close()
+            then()
+
+        if not self.is_closing:
+            self.is_closing = True
+            self.create_task(close())
+            self.run()
+
+
+class World:
+    lease = 2
+    storm = 4
+
+    def __init__(self, seed):
+        self.seed, self.random, self.timeline = seed, Random(seed), Timeline()
+        self.counts, self.lines, self.failure, self.is_over = Counter(), [], None, False
+        self.unsettled, self.doubted, self.definitions = {}, set(), {}
+        random = self.random
+        self.has_session, self.has_hook = random.random() < 0.3, random.random() < 0.3
+        self.has_poison = random.random() < 0.03
+        self.latency, self.concurrency = random.choice((0.005, 0.03)), random.choice((1, 8, 8))
+        self.document = workflow(random, self.has_session)
+        self.ledger = Ledger(self)
+        self.store = (Bucket if random.random() < 0.35 else Database)(self.ledger)
+        self.count(self.store.name)
+        self.processes, self._all, self._last_commit, self._is_done = [], [], 0.0, False
+
+    def run(self):
+        with self._standing_in():
+            try:
+                self._play()
+            except Exception as error:
+                self.crashed_with(error)
+            finally:
+                self.is_over = True
+                for process in self._all:
+                    process.bury()
+        return self
+
+    def _play(self):
+        self.workflow = Workflow.from_dict(self.document)
+        self.weather, self.users = Weather(self), Users(self)
+        self._all = [Process(self, slot, 0) for slot in range(_WORKERS + 1)]
+        self.processes = list(self._all)
+        self.timeline.after(self.storm, self._heal)
+        while not (self.is_over or self._is_done):
+            self.timeline.step()
+        if not self.is_over:
+            audit(self)
+
+    def restart(self, dead):
+        self._all.append(process := Process(self, dead.slot, dead.generation + 1))
+        self.processes[dead.slot] = process
+        self.trace(process, "starts")
+
+    def _heal(self):
+        self.trace(None, "the storm is over")
+        self.weather.heal()
+        self._last_commit = self.timeline.now
+        self.users.start_calm_run()
+        self._watch()
+
+    def _watch(self):
+        ledger, now = self.ledger, self.timeline.now
+        live = [h.run for h in ledger.standing.values() if not h.ended or h.owes_session]
+        unsettled = self.users.is_busy() or now <= max(self.unsettled.values(), default=0)
+        troubled = any(p.is_dead or p.is_closing or p.troubled_until >= now for p in self.processes)
+        if live or unsettled or troubled or not ledger.named("calm") or self.store.has_due():
+            is_moving = now - self._last_commit < _STUCK_LEASES * self.lease and now < _LONGEST
+            self.require(is_moving, 5, "all is well, and yet things do not come to an end", live)
+            self.timeline.after(0.25, self._watch)
+            return
+        self.processes[-1].create_task(self._finish(self.processes[-1].engine))
+        self.processes[-1].run()
+
+    async def _finish(self, engine):
+        before = self._last_commit
+        listed = {run.id: run.status for run in await engine.runs()}
+        if self._last_commit != before or self.users.is_busy():
+            self.timeline.after(0, self._watch)
+            return
+        standing = {run: history.ended for run, history in self.ledger.standing.items()}
+        self.require(listed == standing, "listing", "it differs from the logs", listed, standing)
+        for error in (error for process in self._all for error in process.unheard_errors()):
+            self.crashed_with(error)
+        self._is_done = True
+
+    # What happened
+
+    def committed(self, history, records):
+        self._last_commit = self.timeline.now
+        self.users.committed(history, records)
+
+    def count(self, what):
+        self.counts[what] += 1
+
+    def trace(self, process, *words):
+        if not self.is_over:
+            self.lines.append((self.timeline.now, process.name if process else "", words))
+
+    def note(self, process, what, *details):
+        self.count(what)
+        self.trace(process, what.upper(), *details)
+        self.doubted.update(details)
+
+    def require(self, holds, rule, message="", *details):
+        """Ends the seed at the first breach. It does not raise, since the product would catch that."""
+        if not holds and not self.is_over:
+            rule = f"guarantee {rule}" if isinstance(rule, int) else rule
+            self.failure = " ".join([f"{rule}: {message}", *map(str, details)])
+            self.is_over = True
+
+    def crashed_with(self, error):
+        self.require(False, "error", "".join(traceback.format_exception(error)))
+
+    def story(self):
+        for at, process, words in self.lines:
+            text = " ".join(word.decode() if isinstance(word, bytes) else str(word) for word in words)
+            yield f"{at:9.4f} {process:6} {text}"
+
+    # The seams
+
+    @contextmanager
+    def _standing_in(self):
+        resolve = lru_cache(Resolved.of)
+
+        def resolve_once(body):
+            resolved = resolve(body)
+            self.definitions[resolved.key] = body
+            return resolved
+
+        def now():
+            process = asyncio._get_running_loop()
+            return EPOCH + self.timeline.now + getattr(process, "skew", 0)
+
+        def log(record):
+            if record.levelno >= logging.ERROR:
+                self.crashed_with(
+                    record.exc_info[1] if record.exc_info else RuntimeError(record.getMessage())
+                )
+
+        stand_ins = {
+            "waypost.log.clock.now": now,
+            "waypost.log.clock.token": lambda: f"{self.random.getrandbits(64):016x}",
+            "waypost.log.archive.Resolved.of": resolve_once,
+            "waypost.log.run_log._LEAST_SNAPSHOT_GAP": 0,
+            "waypost.log.run_log._LEAST_SNAPSHOT_COMMITS": 1,
+            "waypost.engine.outfitter.Models": code.ScriptedModels,
+            "waypost.engine.outfitter.AgentTalk": code.Talk,
+            "waypost.runtime.telemetry.is_on": lambda settings: False,
+        }
+        with ExitStack() as stack:
+            for target, stand_in in stand_ins.items():
+                stack.enter_context(patch(target, stand_in))
+            stack.enter_context(patch.object(logging.getLogger("waypost"), "handle", log))
+            yield
