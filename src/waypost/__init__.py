@@ -10,7 +10,7 @@ _HOMES = {
     "definition.workflow": ["Workflow"],
     "engine.blocking": ["SyncEngine"],
     "engine.engine": ["Engine"],
-    "engine.checkpoint_store": ["CheckpointStore"],
+    "engine.checkpoint_store": ["CheckpointStore", "StoredCheckpoint"],
     "errors": [
         "Conflict", "DefinitionError", "InvalidInput", "NotFound", "SetupError", "StoreError",
         "TransientError", "WaypostError",
@@ -38,6 +38,7 @@ else:
     from waypost.definition.workflow import Workflow as Workflow
     from waypost.engine.blocking import SyncEngine as SyncEngine
     from waypost.engine.checkpoint_store import CheckpointStore as CheckpointStore
+    from waypost.engine.checkpoint_store import StoredCheckpoint as StoredCheckpoint
     from waypost.engine.engine import Engine as Engine
     from waypost.errors import Conflict as Conflict
     from waypost.errors import DefinitionError as DefinitionError
