@@ -89,6 +89,8 @@ class AgentTalk:
         with telemetry.span(driver.traced, "model", f"chat {choice.model}", about):
             reply = await self._models.ask(choice, question, partial(driver.say, visit) if streams else None)
             about |= {f"gen_ai.usage.{key}": reply["usage"][key] for key in ("input_tokens", "output_tokens")}
+            if driver.traced:
+                about |= telemetry.content(system, question.messages, reply["message"])
         journal.keep_reply(call, normalise(reply, "The model's reply"))
         if reply["message"].get("finish_reason") == "length":
             journal.warn("truncated", f"A reply of {visit.label!r} was cut short by its token limit.")
