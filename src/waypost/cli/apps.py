@@ -16,7 +16,9 @@ from waypost.errors import SetupError
 _FORMS = "Give --app as tools.py:app or package.module:app."
 
 
-def load_app(name: str) -> Registry:
+def load_app(name: str | None) -> Registry:
+    if not name:
+        return Registry()
     parts = re.fullmatch(r"(.*):(\w+)", name)
     source, attribute = parts.groups() if parts else (name, "app")
     members = vars(_imported(source))

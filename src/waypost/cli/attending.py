@@ -39,11 +39,11 @@ class Attendant:
         self._begin(move)
         try:
             while self._moves or self._open:
-                if self._open:
+                if request := self._next():
                     with self._progress.paused():
-                        await self._put(next(iter(self._open.values())))
+                        await self._put(request)
                 else:
-                    await self._until(lambda: self._open or any(move.done() for move in self._moves))
+                    await self._until(lambda: self._next() or any(move.done() for move in self._moves))
                 self._collect()
         finally:
             for task in self._moves:
@@ -51,6 +51,13 @@ class Attendant:
             await asyncio.gather(*self._moves, return_exceptions=True)
         assert self._latest
         return self._latest
+
+    def _next(self) -> Object | None:
+        """A signal is meant to come from outside, so it is asked for only when nothing else is left."""
+        for request in self._open.values():
+            if request["kind"] != "signal":
+                return request
+        return None if self._moves else next(iter(self._open.values()), None)
 
     def _begin(self, move: Move) -> "asyncio.Task[Run]":
         self._moves.append(task := self._watched(move(on_event=self._hear)))

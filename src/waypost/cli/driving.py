@@ -6,11 +6,10 @@ from argparse import Namespace
 from contextlib import suppress
 from functools import partial
 
-from waypost.cli import asking, engines, inputs, printing, wording
+from waypost.cli import asking, engines, files, inputs, printing, wording
 from waypost.cli.attending import Attendant, Move
 from waypost.cli.hints import Hints
 from waypost.cli.progress import Progress
-from waypost.definition.workflow import Workflow
 from waypost.engine.engine import Engine
 from waypost.errors import InvalidInput, NotFound, StoreError
 from waypost.log.views import Run
@@ -22,13 +21,18 @@ _EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 1}
 
 @engines.command
 async def run(args: Namespace) -> int:
-    workflow = Workflow.load(args.file)
+    workflow = files.load(args.file)
     context = None if args.context is None else inputs.json_value(args.context, "--context")
     start = {"input": _input(args), "id": args.id, "context": context, "session": args.session}
     async with engines.for_driving(args) as engine:
-        if args.detach:
-            return _report(args, await engine.start(workflow, **start), Progress())
-        return await _drive(args, engine, partial(engine.run, workflow, checkpoint=args.checkpoint, **start))
+        if not args.detach:
+            stored = args.checkpoint or workflow.definition.settings.enable_checkpointing
+            move = partial(engine.run, workflow, checkpoint=args.checkpoint, **start)
+            return await _drive(args, engine, move, stored)
+        queued = await engine.start(workflow, **start)
+    for warning in queued.warnings:
+        printing.problem("warning", warning.message)
+    return _report(args, queued, Progress(), Hints(args))
 
 
 def _input(args: Namespace) -> Json:
@@ -42,9 +46,7 @@ def _input(args: Namespace) -> Json:
 async def resume(args: Namespace) -> int:
     async with engines.for_driving(args) as engine:
         if (await engine.get(args.run)).status == "running":
-            printing.tell(
-                "Another process had this run. Waiting for its lease to lapse, in case it is alive."
-            )
+            printing.tell("The run has a driver. If that has died, its lease lapses shortly.")
         return await _drive(args, engine, partial(engine.resume, args.run))
 
 
@@ -91,44 +93,45 @@ def _progress() -> Progress:
         return Progress()
     from waypost.cli.live import LiveProgress
 
-    return LiveProgress()
+    return LiveProgress(asking.can_ask())
 
 
-async def _drive(args: Namespace, engine: Engine, move: Move) -> int:
-    progress = _progress()
-    attendant = Attendant(engine, progress, asking.can_ask())
+async def _drive(args: Namespace, engine: Engine, move: Move, stored: bool = True) -> int:
+    progress, hints = _progress(), Hints(args, stored)
+    if asks := asking.can_ask():
+        engines.attended(engine)
+    attendant = Attendant(engine, progress, asks)
     try:
         with progress.shown():
             driven = await attendant.attend(move)
     except asyncio.CancelledError:
-        run_id = attendant.run_id or (args.id if args.command in ("run", "fork") else args.run)
-        if run_id is None:
-            raise
-        return await _interrupted(args, engine, run_id)
+        if not hints.is_kept:
+            printing.tell("\nInterrupted. The run was only in memory, so it cannot be resumed.")
+            return _EXIT_CODES["cancelled"]
+        if run_id := attendant.run_id or (args.id if args.command in ("run", "fork") else args.run):
+            with suppress(NotFound):
+                return _interrupted(args, await engine.get(run_id), hints)
+        raise
     except StoreError as error:
         if attendant.run_id is None:
             raise
         printing.problem("error", error.message)
-        Hints(args).resumption(attendant.run_id)
+        hints.resumption(attendant.run_id)
         return _NOT_ENDED
-    return _report(args, driven, progress)
+    return _report(args, driven, progress, hints)
 
 
-async def _interrupted(args: Namespace, engine: Engine, run_id: str) -> int:
-    with suppress(NotFound):
-        left = await engine.get(run_id)
-        if left.status in wording.ENDED or args.store.strip().lower().startswith("memory:"):
-            return _report(args, left, Progress())
-        printing.tell(f"\nInterrupted. Run {left.id} keeps all that has finished.")
-        Hints(args).resumption(left.id)
-        if args.json:
-            printing.result_json(left.to_dict())
-        return _NOT_ENDED
-    printing.tell("\nInterrupted. The run was not stored, so it cannot be resumed.")
-    return _EXIT_CODES["cancelled"]
+def _interrupted(args: Namespace, left: Run, hints: Hints) -> int:
+    if left.status in wording.ENDED:
+        return _report(args, left, Progress(), hints)
+    printing.tell(f"\nInterrupted. Run {left.id} keeps all that has finished.")
+    hints.resumption(left.id)
+    if args.json:
+        printing.result_json(left.to_dict())
+    return _NOT_ENDED
 
 
-def _report(args: Namespace, driven: Run, progress: Progress) -> int:
+def _report(args: Namespace, driven: Run, progress: Progress, hints: Hints) -> int:
     shown = driven.to_dict()
     if args.json:
         printing.result_json(shown)
@@ -136,15 +139,12 @@ def _report(args: Namespace, driven: Run, progress: Progress) -> int:
         printing.result(driven.id)
     elif driven.status == "completed" and driven.output is not None:
         _print_output(wording.whole(driven.output), progress)
+    opening = f"Run {driven.id} {'' if driven.status in ('completed', 'failed') else 'is '}"
     spent = wording.usage(shown["usage"])
-    verb = "" if driven.status in ("completed", "failed") else "is "
-    printing.tell(
-        f"Run {driven.id} {verb}", wording.status(driven.status), ".", (spent and f" {spent}.", "dim")
-    )
+    printing.tell(opening, wording.status(driven.status), ".", (spent and f" {spent}.", "dim"))
     if driven.error:
         printing.problem("error", wording.failure(shown["error"]))
-    if driven.checkpoint:
-        Hints(args).next_steps(shown)
+    hints.next_steps(shown)
     return _EXIT_CODES.get(driven.status, _NOT_ENDED)
 
 

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from waypost.cli import inputs, printing
 from waypost.cli.apps import load_app
+from waypost.definition.registry import Registry
 from waypost.engine.engine import Engine
 from waypost.errors import NotFound
 from waypost.stores import open_store
@@ -38,18 +39,23 @@ def command(body: Callable[[Namespace], Coroutine[Any, Any, int | None]]) -> Cal
     return run
 
 
-def for_driving(args: Namespace) -> Engine:
+def for_driving(args: Namespace, app: Registry | None = None) -> Engine:
     if "run" in args:
         _require_store(args)
     return Engine(
         args.store,
         lease=inputs.seconds(args.lease, "--lease"),
-        registry=load_app(args.app) if args.app else None,
+        registry=app or load_app(args.app),
         model=args.model,
         session_store=args.session_store,
         mcp=args.mcp,
         dispatcher=args.dispatcher,
     )
+
+
+def attended(engine: Engine) -> None:
+    """With a person at hand, even a run without checkpointing can wait for an answer."""
+    engine._in_memory.keeping = "attended"
 
 
 def for_looking(args: Namespace) -> Engine:

@@ -20,7 +20,8 @@ def validate(args: Namespace) -> None:
         about = {"name": workflow.name, "version": workflow.version, "digest": workflow.digest}
         printing.result_json({**about, "warnings": workflow.warnings})
     else:
-        size = f"{count(len(workflow.definition.agents), 'node')}, {count(len(workflow.definition.edges), 'edge')}"
+        nodes, edges = workflow.definition.agents, workflow.definition.edges
+        size = f"{count(len(nodes), 'node')}, {count(len(edges), 'edge')}"
         printing.result(f"{args.file} is valid: {workflow.name} {workflow.version}, {size}.")
 
 

@@ -16,16 +16,18 @@ _MOST_REQUESTS = 10
 
 
 class Hints:
-    def __init__(self, args: Namespace) -> None:
-        self._args = args
+    def __init__(self, args: Namespace, stored: bool = True) -> None:
+        self._args, self._stored = args, stored
+        self.is_kept = stored and not args.store.strip().lower().startswith("memory:")
         self._notes: dict[str, str] = {}
 
     def next_steps(self, run: Object) -> None:
         """For a run that has not completed, say what would move it on."""
         if run["status"] in ("completed", "cancelled"):
             return
-        if self._args.store.strip().lower().startswith("memory:"):
-            printing.tell("The store is in memory, so the run is gone. Use another --store to keep it.")
+        if not self.is_kept:
+            remedy = "another --store" if self._stored else "--checkpoint"
+            printing.tell(f"The run was only in memory, and is gone. To keep the next one, give {remedy}.")
             return
         for request in run["requests"][:_MOST_REQUESTS]:
             printing.tell("\n", *wording.question(request))
@@ -38,6 +40,7 @@ class Hints:
             self._offer("A worker will take it, if one is running. To drive it here:", "resume", run["id"])
         elif run["status"] == "running":
             self._offer("Another process has it. To watch it:", "events", run["id"], "--follow")
+            self._offer("If that process has died:", "resume", run["id"])
         elif not run["requests"]:
             self._offer("It waits for a timer, which a worker fires. To start one:", "worker")
         self._tell_notes()

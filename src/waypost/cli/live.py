@@ -43,7 +43,7 @@ class _Working:
 
 
 class _Others(io.TextIOBase):
-    """Takes what tools and libraries print. A line that is being rewritten, as a download's is, stays live."""
+    """Takes what tools and libraries print. A line that is rewritten, as a download's is, stays live."""
 
     encoding = "utf-8"
 
@@ -67,8 +67,9 @@ class _Others(io.TextIOBase):
 
 
 class LiveProgress(Progress):
-    def __init__(self) -> None:
+    def __init__(self, asks: bool) -> None:
         super().__init__()
+        self._asks = asks
         self._terminal = sys.stderr
         self._console = printing.console(sys.stderr)
         self._live: Live | None = None
@@ -76,6 +77,7 @@ class LiveProgress(Progress):
         self._working: dict[str, _Working] = {}
         self._finished: deque[RenderableType] = deque()
         self._others = _Others(sys.stderr, lambda line: self._say((line, "dim")))
+        self._reviewed: dict[str, Json] = {}
         self._last_value: str | None = None
 
     @contextmanager
@@ -198,14 +200,17 @@ class LiveProgress(Progress):
                 self._say(("✗ ", "red"), name, " failed", self._working.pop(node, _Working()).age)
             case "request_opened":
                 self._working.pop(node, None)
+                if self._asks:  # The question shows the value, and once is enough.
+                    self._reviewed[node] = event.request["value"]
 
     def _completed(self, node: str, value: Json) -> None:
         age, items = self._working.pop(node, _Working()).age, self.items.get(node)
-        body = (
-            "" if value is None or items else value if isinstance(value, str) else wording.brief(value, 240)
-        )
-        if len(body) > _MOST_TEXT:
-            body = f"{body[:_MOST_TEXT]}..."
+        if items or value is None or value == self._reviewed.pop(node, None):
+            body = ""
+        elif isinstance(value, str):
+            body = value if len(value) <= _MOST_TEXT else f"{value[:_MOST_TEXT]}..."
+        else:
+            body = wording.brief(value, 160)
         self._say(("✓ ", "green"), (node, "bold"), f"  {items}" if items else "", age, body=body)
         self._last_value = body
 

@@ -158,7 +158,7 @@ COMMANDS = {
         _flag("--no-worker", "leave the driving to `waypost worker`"),
         *_WORK,
     ], _ALL),
-    "worker": Command("serving", "Drive queued runs, fire timers, and take over from dead drivers", _WORK, _GOING_ON),
+    "worker": Command("serving", "Drive queued runs, fire timers, and recover from crashes", _WORK, _GOING_ON),
 }  # fmt: skip
 
 _HEADINGS = {

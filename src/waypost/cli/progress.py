@@ -25,7 +25,6 @@ class Items:
 class Progress:
     def __init__(self) -> None:
         self.items: dict[str, Items] = {}
-        self.warned: set[str] = set()
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -42,7 +41,6 @@ class Progress:
     def hear(self, event: Event) -> None:
         node = event.node or ""
         if event.type == "warning":
-            self.warned.add(event.message)
             self.warn(event.message)
         elif any(node.startswith(f"{parent}/") for parent in self.items):
             return

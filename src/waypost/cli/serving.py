@@ -9,10 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from waypost.cli import engines, inputs
+from waypost.cli.apps import load_app
 from waypost.definition import syntax
-from waypost.definition.workflow import Workflow
-from waypost.engine.engine import Engine
-from waypost.errors import DefinitionError, InvalidInput, SetupError, needs_extra
+from waypost.definition.registry import Registry
+from waypost.definition.workflow import Workflow, resolve
+from waypost.errors import DefinitionError, InvalidInput, SetupError
+from waypost.server import logs, serving
 
 logger = logging.getLogger("waypost")
 
@@ -21,8 +23,6 @@ _SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml")
 
 @engines.command
 async def worker(args: Namespace) -> None:
-    from waypost.server import logs
-
     grace = _checked_grace(args)
     async with engines.for_driving(args) as engine:
         logs.configure()
@@ -35,19 +35,16 @@ async def worker(args: Namespace) -> None:
 
 @engines.command
 async def serve(args: Namespace) -> None:
-    with needs_extra("server", "waypost serve"):
-        from waypost.server import logs, serving
-
     grace = _checked_grace(args)
     if not 0 <= args.port <= 65535:
         raise InvalidInput("--port must lie between 0 and 65535.")
-    workflows = _load(args.paths)
-    async with engines.for_driving(args) as engine:
+    workflows, app = _load(args.paths), load_app(args.app)
+    async with engines.for_driving(args, app) as engine:
         logs.configure()
         with suppress(asyncio.CancelledError):
             await serving.serve(
                 engine,
-                [workflow for path, workflow in workflows.items() if _can_register(engine, path, workflow)],
+                list(_usable(workflows, app)),
                 host=args.host,
                 port=args.port,
                 worker=not args.no_worker,
@@ -85,7 +82,7 @@ def _files(path: str) -> Iterator[str]:
 
 
 def _is_workflow(file: Path) -> bool:
-    """Agent files, schemas and MCP settings may lie beside workflows. What cannot be read is not passed over."""
+    """Agent files and MCP settings may lie beside workflows. What cannot be read is not passed over."""
     if file.suffix.lower() not in _SUFFIXES or not file.is_file():
         return False
     with suppress(InvalidInput, OSError):
@@ -95,18 +92,14 @@ def _is_workflow(file: Path) -> bool:
     return True
 
 
-def _can_register(engine: Engine, path: str, workflow: Workflow) -> bool:
-    """Says what this process lacks. A worker elsewhere may have it, so the workflow is served if it can be."""
-    for warning in workflow.warnings:
-        logger.warning("%s", warning)
-    outfitter = engine._outfitter
-    try:
-        resolved = outfitter.resolve(workflow)
-    except (DefinitionError, SetupError) as error:
-        logger.warning("%s is not served. %s", path, " ".join(error.message.split("\n")))
-        return False
-    try:
-        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
-    except SetupError as error:
-        logger.warning("%s cannot run in this process. %s", path, " ".join(error.message.split("\n")))
-    return True
+def _usable(workflows: dict[str, Workflow], app: Registry) -> Iterator[Workflow]:
+    """A worker elsewhere may have missing code, but a registered agent becomes part of the definition."""
+    for path, workflow in workflows.items():
+        for warning in workflow.warnings:
+            logger.warning("%s", warning)
+        try:
+            resolve(workflow, app)
+        except (DefinitionError, SetupError) as error:
+            logger.warning("%s is not served. %s", path, error.message)
+        else:
+            yield workflow
