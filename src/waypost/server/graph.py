@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from waypost.core.state import State
 from waypost.definition.export import _words
 from waypost.definition.graph import END, START
 from waypost.definition.schema import AgentSpec, Definition, Node
@@ -27,12 +28,16 @@ class GraphNode(View):
 
 @dataclass
 class GraphEdge(View):
-    """An `edge_fired` event names one by its `node`, which is the `source`, and its `edge`."""
+    """An `edge_fired` event names one by its `node`, which is the `source`, and its `edge`.
+
+    `taken`: it fired at its source's latest visit. Null in a child that is not at work: its events tell.
+    """
 
     source: str
     target: str
     edge: int
     condition: str | None
+    taken: bool | None = None
 
 
 @dataclass
@@ -41,9 +46,14 @@ class Graph(View):
     edges: list[GraphEdge]
 
 
-def graph_of(definition: Definition) -> Graph:
+def graph_of(state: State) -> Graph:
     graph = Graph([], [])
-    _add(graph, definition, None, None)
+    _add(graph, state.root.program.definition, None, None)
+    scopes = [state.root, *state.scopes.values()]
+    known = {scope.label + name for scope in scopes for name in scope.program.nodes}
+    fired = {(s.label + name, edge) for s in scopes for name, node in s.nodes.items() for edge in node.fired}
+    for edge in graph.edges:
+        edge.taken = (edge.source, edge.edge) in fired if edge.source in known else None
     return graph
 
 

@@ -47,12 +47,6 @@ class Replica:
             raise TypeError(f"authenticate must return a Caller or None, not a {type(caller).__name__}.")
         return caller
 
-    def check_outfit(self, workflow: Workflow) -> None:
-        """Raise `SetupError` unless this process has all the code, servers and models that it names."""
-        outfitter = self.engine._outfitter
-        resolved = outfitter.resolve(workflow)
-        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
-
     def drain(self) -> None:
         """End the event streams and the long polls, so that their clients move to another replica."""
         self.is_draining = True

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from waypost.definition.durations import parse_duration
 from waypost.definition.workflow import Workflow
 from waypost.engine.engine import Duration, Engine
-from waypost.errors import SetupError, needs_extra
+from waypost.errors import needs_extra
 from waypost.server.access import Tokens
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ async def serve(
         from waypost.server.loopback import LoopbackOnly, local_user
         from waypost.server.replica import Replica
 
-    seconds, workflows = parse_duration(grace), list(workflows)
+    seconds = parse_duration(grace)
     tokens = os.environ.get("WAYPOST_TOKENS", "").strip()
     replica = Replica(engine, workflows, Tokens(tokens).authenticate if tokens else local_user)
     app = build(replica)
@@ -49,8 +49,6 @@ async def serve(
         listener = Listener(app if tokens else LoopbackOnly(app), socket, seconds)
         await engine._archive.open()
         await replica.prepare()
-        if worker:
-            _warn_of_gaps(replica, workflows)
         working = asyncio.create_task(engine.work(concurrency=concurrency, grace=seconds)) if worker else None
         await _until_stopped(listener, replica, working)
 
@@ -79,15 +77,6 @@ async def _until_stopped(
     for task in tasks:
         if not task.cancelled():
             task.result()
-
-
-def _warn_of_gaps(replica: "Replica", workflows: list[Workflow]) -> None:
-    """Not an error: another worker may have what this one lacks."""
-    for workflow in workflows:
-        try:
-            replica.check_outfit(workflow)
-        except SetupError as error:
-            logger.warning("This process cannot drive runs of %r. %s", workflow.name, error)
 
 
 @contextmanager

@@ -80,7 +80,7 @@ async def list_visits(
 async def get_graph(call: ThisCall, run: Id) -> Reply:
     """The nodes and edges of the definition that the run keeps, its children included."""
     log = await call.engine._load(run)
-    return Reply(graph_of(log.state.root.program.definition))
+    return Reply(graph_of(log.state))
 
 
 @router.get("/runs/{run}/checkpoints", response_model=Page[Checkpoint], **needs("read", 404))

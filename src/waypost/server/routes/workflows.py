@@ -36,12 +36,10 @@ async def register_workflow(call: ThisCall, request: Request) -> Reply:
     """It may name only what the host registered or configured: no files, endpoints, keys or variables."""
     body = await bodies.read(request, syntax.MAX_BYTES)
     workflow = await asyncio.to_thread(_read, body)
-    if problems := list(_unconfigured(workflow, call.engine)):
+    if problems := list(
+        dict.fromkeys([*_unconfigured(workflow, call.engine), *_lacking(workflow, call.engine)])
+    ):
         raise DefinitionError(problems)
-    try:
-        call.replica.check_outfit(workflow)
-    except SetupError as error:
-        raise DefinitionError(error.message.splitlines()) from None
     await call.engine.register(workflow)
     return Reply(next(each for each in await call.engine.workflows() if each.name == workflow.name), 201)
 
@@ -65,6 +63,17 @@ def _read(body: bytes) -> Workflow:
     except InvalidInput as error:
         raise InvalidInput(f"The body is not valid JSON. {error}", code="malformed_body") from None
     return posted(data)
+
+
+def _lacking(workflow: Workflow, engine: Engine) -> list[str]:
+    """The code, MCP servers and models that it names, at any depth, and this process has not."""
+    outfitter = engine._outfitter
+    try:
+        resolved = outfitter.resolve(workflow)
+        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
+    except SetupError as error:
+        return error.message.splitlines()
+    return []
 
 
 def _unconfigured(workflow: Workflow, engine: Engine) -> Iterator[str]:
