@@ -30,6 +30,12 @@ export async function get(url, query = {}) {
   return parse(await (await send(search.size ? `${url}?${search}` : url)).text());
 }
 
+/** Like `get`, but undefined if it is not there. */
+export const find = (url) =>
+  get(url).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+
 export async function post(url, body = {}) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   return parse(await (await send(url, options)).text());

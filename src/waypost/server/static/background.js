@@ -1,6 +1,6 @@
 // What led to a request: the run's input, its session's earlier turns, the results so far, and the conversation.
 
-import { get, path } from "./api.js";
+import { find, get, path } from "./api.js";
 import { fill, h } from "./dom.js";
 import { refresher } from "./live.js";
 import { transcript } from "./transcript.js";
@@ -18,7 +18,7 @@ async function askingVisit({ run_id, node, id }) {
 }
 
 async function earlierTurns({ session }) {
-  const found = session && (await get(path`/sessions/${session}`));
+  const found = session && (await find(path`/sessions/${session}`));
   return Object.entries(found?.threads ?? {}).filter(([, messages]) => messages.length);
 }
 

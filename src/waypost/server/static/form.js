@@ -41,14 +41,22 @@ function builderFor({ schema, value, depth }) {
   return own({ string: text, number, boolean: choice }, type) ?? json;
 }
 
+/** An object that no schema describes gets a field for each key that it has. */
+function inferred(schema, value) {
+  const keys = typeOf(value) === "object" && !schema.properties ? Object.keys(value) : [];
+  if (!keys.length || keys.length > LONGEST_LIST) return schema;
+  return { ...schema, properties: Object.fromEntries(keys.map((title) => [title, { title }])), required: keys };
+}
+
 function field(spec) {
-  const schema = resolve(spec.schema, spec.root);
+  const schema = inferred(resolve(spec.schema, spec.root), spec.value);
   const value = spec.value === undefined && spec.fresh ? (schema.default ?? schema.const) : spec.value;
   const resolved = { ...spec, schema, value };
-  const { element, read } = (spec.builder ?? builderFor(resolved))(resolved);
+  const builder = spec.builder ?? builderFor(resolved);
+  const { element, read } = builder(resolved);
   let touched = false;
   element.addEventListener("input", () => (touched = true));
-  return { element, read: (draft) => (touched || (spec.required && value === undefined) ? read(draft) : value) };
+  return { element, builder, read: (draft) => (touched || (spec.required && value === undefined) ? read(draft) : value) };
 }
 
 /** A field of one control. A `draft` may leave out what is required. */
@@ -147,19 +155,22 @@ export function editor(label, schema = {}, value = undefined, required = true) {
   function show(value, asJson, fresh) {
     const builder = asJson ? json : value === undefined && !Object.keys(schema).length ? text : null;
     const shown = asJson ? { ...schema, description: "" } : schema;
-    [raw, current] = [asJson, field({ label, schema: shown, root: schema, value, required, builder, fresh, depth: 0 })];
+    current = field({ label, schema: shown, root: schema, value, required, builder, fresh, depth: 0 });
+    raw = current.builder === json;
     fill(slot, current.element);
-    fill(toggle, asJson ? "Edit as a form" : "Edit as JSON");
+    fill(toggle, raw ? "Edit as a form" : "Edit as JSON");
   }
   function flip() {
     try {
+      const wasRaw = raw;
       show(current.read(true), !raw, false);
-      fill(problem);
+      fill(problem, wasRaw && raw && "This value has no form.");
     } catch (error) {
       fill(problem, error.message);
     }
   }
   const toggle = button("", flip, ".link");
   show(value, false, value === undefined);
+  toggle.hidden = raw;
   return { element: h("div.editor", {}, slot, toggle, problem), read: () => current.read(false) };
 }

@@ -8,6 +8,12 @@ export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const tokens = (usage) => count(usage.input_tokens + usage.output_tokens);
 
+/** Characters that would hide or reorder what a person approves are written as their codes. */
+export const legible = (text) =>
+  text.replace(/[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\u202a-\u202e\u2066-\u2069\p{Surrogate}]/gu, (character) => {
+    return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  });
+
 export function cost({ cost }) {
   if (cost === null) return "–";
   const dollars = toNumber(cost);

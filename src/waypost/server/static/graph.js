@@ -27,8 +27,11 @@ function layOut(graph, signal) {
 /** Lines that are not edges: to a node's fallback, and to where its child workflow begins. */
 function links({ nodes, edges }) {
   const entered = new Set([...edges.map((edge) => edge.target), ...nodes.map((node) => node.fallback)]);
-  const families = Map.groupBy(nodes.filter((node) => node.parent !== null), ({ parent, tool }) => `${parent}/${tool}`);
-  const entries = [...families.values()].flatMap((family) => family.filter((node, i) => !entered.has(node.id) || (i === 0 && family.every(({ id }) => entered.has(id)))));
+  const children = Map.groupBy(nodes.filter((node) => node.parent !== null), ({ parent, tool }) => `${parent}/${tool}`);
+  const entries = [...children.values()].flatMap((child) => {
+    const first = child.filter((node) => !entered.has(node.id));
+    return first.length ? first : [child[0]];
+  });
   return [
     ...nodes.filter((node) => node.fallback !== null).map((node) => ({ source: node.id, target: node.fallback, condition: "on error" })),
     ...entries.map((node) => ({ source: node.parent, target: node.id, condition: node.tool === null ? "runs" : `calls ${node.tool}` })),
@@ -36,21 +39,31 @@ function links({ nodes, edges }) {
 }
 
 const clamp = (least, value, most) => Math.min(most, Math.max(least, value));
-const sizeOf = (node) => ({ width: clamp(164, 56 + 8 * node.name.length, 240), height: 52 });
+const sizeOf = (node) => ({ width: clamp(node.for_each === null ? 156 : 216, 56 + 8 * node.name.length, 240), height: 52 });
 const labelSize = ({ condition }) => (condition ? { width: Math.min(190, 14 + 6.4 * condition.length), height: 18 } : {});
 
-/** A curve that passes near the layout's bends, and an arrow at its end. */
-function curve(points) {
-  const [last, before] = [points.at(-1), points.at(-2)];
-  const bends = points.slice(1, -1).map(({ x, y }, i) => {
-    const next = points[i + 2];
-    return `Q${x} ${y} ${(x + next.x) / 2} ${(y + next.y) / 2}`;
+/** Where an edge meets a node: its top or its bottom, whichever faces the edge's nearest bend. */
+function port(box, bend) {
+  const reach = box.width / 2 - 24;
+  const x = box.x + clamp(-reach, (bend.x - box.x) / 4, reach);
+  return { x, y: box.y + (Math.sign(bend.y - box.y) * box.height) / 2 };
+}
+
+/** A line through the layout's bends, upright at each, and an arrow at its end. */
+function curve(from, bends, to, direct) {
+  const arrow = (x, y, degrees) => svg("path", { d: "M-7 -4L-1 0L-7 4", transform: `translate(${x} ${y}) rotate(${degrees})` });
+  if (from === to) {
+    const [x, y] = [from.x + from.width / 2, from.y];
+    return [svg("path", { d: `M${x} ${y - 14}c34 -6 34 34 0 28` }), arrow(x, y + 14, 180)];
+  }
+  const [start, end] = [port(from, bends[0]), port(to, bends.at(-1))];
+  const down = Math.sign(end.y - bends.at(-1).y);
+  const points = [start, ...(direct ? [] : bends), { x: end.x, y: end.y - 7 * down }];
+  const steps = points.slice(1).map(({ x, y }, i) => {
+    const middle = (points[i].y + y) / 2;
+    return `C${points[i].x} ${middle} ${x} ${middle} ${x} ${y}`;
   });
-  const degrees = (Math.atan2(last.y - before.y, last.x - before.x) * 180) / Math.PI;
-  return [
-    svg("path", { d: `M${points[0].x} ${points[0].y}${bends.join("")}L${last.x} ${last.y}` }),
-    svg("path", { d: "M-7 -4L-1 0L-7 4", transform: `translate(${last.x} ${last.y}) rotate(${degrees})` }),
-  ];
+  return [svg("path", { d: `M${start.x} ${start.y}${steps.join("")}V${end.y}` }), arrow(end.x, end.y, 90 * down)];
 }
 
 function placed(element, { x, y, width, height }) {
@@ -59,29 +72,30 @@ function placed(element, { x, y, width, height }) {
   return element;
 }
 
-function caption(node, { status, visits }, items) {
-  if (status === "pending") return capital(node.kind) + (node.for_each === null ? "" : " · for each");
+function caption({ status, visits }, items) {
   const detail = items ? `${count(items.done)}/${count(items.total)}` : visits > 1 && `${count(visits)}×`;
   return [capital(status), detail].filter(Boolean).join(" · ");
 }
 
 function nodeButton(node, box, onclick) {
-  const element = placed(h("button.node", { type: "button", tabindex: -1, title: node.id, onclick }), box);
+  const element = placed(h("button.node", { type: "button", tabindex: -1, title: `${node.id} (${node.kind})`, onclick }), box);
   let drawn;
   function show(state, items, chosen) {
-    const words = caption(node, state, items);
+    const words = caption(state, items);
     element.ariaPressed = chosen;
     if (words === drawn) return;
     drawn = words;
     element.dataset.status = state.status;
-    element.ariaLabel = `${node.id}: ${state.status === "pending" ? "Pending" : words}`;
+    element.ariaLabel = `${node.id}: ${words}`;
     fill(element, mark(state.status), h("strong.line", {}, node.name), h("small.line", {}, words));
   }
   return { id: node.id, box, element, show };
 }
 
-function edgeLine(edge, route) {
-  const line = svg("g", { class: "edge" }, curve(route.points));
+function edgeLine(edge, route, from, to) {
+  // A lone bend is there for a label. Without one, a single sweep looks better.
+  const bends = route.points.slice(1, -1);
+  const line = svg("g", { class: "edge" }, curve(from, bends, to, bends.length === 1 && !edge.condition));
   const label = edge.condition && placed(h("span.condition.line", { title: edge.condition }, edge.condition), { x: route.x, y: route.y });
   const show = (taken) => [line, label].forEach((part) => part?.classList.toggle("taken", taken));
   return { edge, line, label, show };
@@ -141,7 +155,7 @@ export function graphView(signal, runId, story, onchoose) {
       return fill(viewport, empty("This graph cannot be drawn", `It has ${size}. Find a node, or all with one status, under Visits.`));
     }
     nodes = graph.nodes.map((node, i) => nodeButton(node, layout.nodes[i], () => onchoose(node.id)));
-    lines = edges.map((edge, i) => edgeLine(edge, layout.edges[i]));
+    lines = edges.map((edge, i) => edgeLine(edge, layout.edges[i], layout.nodes[joins[i].from], layout.nodes[joins[i].to]));
     const drawing = svg("svg", { "aria-hidden": "true" }, lines.map(({ line }) => line));
     fill(viewport, fill(placed(canvas, layout), drawing, lines.map(({ label }) => label), nodes.map(({ element }) => element)));
     rove(canvas, nodes);

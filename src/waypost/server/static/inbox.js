@@ -1,14 +1,15 @@
 // The open requests of all runs, and one of them with what led to it.
 // The one that is open stays put while the list changes, so that no click lands on a request that was not read.
 
-import { get, path } from "./api.js";
+import { find, get, path } from "./api.js";
+import { background } from "./background.js";
 import { button, fill, h, sync } from "./dom.js";
-import { ago } from "./format.js";
+import { ago, legible } from "./format.js";
+import { typeOf } from "./json.js";
 import { refresher } from "./live.js";
 import { KINDS, requestCard } from "./request.js";
 import { workflowFilter } from "./runs.js";
-import { background } from "./background.js";
-import { empty, loading, pager, problemBox } from "./widgets.js";
+import { empty, loading, pager, problemBox, runHref } from "./widgets.js";
 
 const PAGE = 25;
 const EVERY_MS = 3000;
@@ -17,8 +18,9 @@ const sideBySide = () => matchMedia("(min-width: 901px)").matches;
 
 function preview({ kind, value }) {
   if (value === null || kind === "budget") return null;
-  const text = typeof value === "string" ? value : JSON.stringify(value);
-  return h("div.line.muted", {}, text.slice(0, 200));
+  const brief = (item) => (typeof item === "string" ? item : JSON.stringify(item));
+  const parts = typeOf(value) === "object" ? Object.entries(value).map(([key, item]) => `${key}: ${brief(item)}`) : [brief(value)];
+  return parts.length > 0 && h("div.line.muted", {}, legible(parts.join(" · ").slice(0, 200)));
 }
 
 function row(request, onclick) {
@@ -28,8 +30,8 @@ function row(request, onclick) {
     {},
     h(
       "a",
-      { href: `#/runs/${request.run_id}`, "data-key": keyOf(request), onclick },
-      h("strong.line", {}, request.prompt.slice(0, 200) || request.node),
+      { href: runHref(request.run_id), "data-key": keyOf(request), onclick },
+      h("strong.line", {}, legible(request.prompt.slice(0, 200)) || request.node),
       preview(request),
       h("div.row", {}, h("small.line", {}, about.filter(Boolean).join(" · ")), h("small.push", {}, ago(request.created_at))),
     ),
@@ -56,7 +58,7 @@ export function inboxPage(signal) {
     const card = requestCard(request, (outcome) => {
       const next = () => listed.find((each) => keyOf(each) !== key);
       const onward = button(next() ? "Next request" : "Back to the inbox", () => (next() ? choose(next()) : close()), ".primary");
-      const done = h("div.card", { role: "status" }, empty(outcome, null, h("div.row", {}, onward, h("a.button", { href: `#/runs/${request.run_id}` }, "Watch the run"))));
+      const done = h("div.card", { role: "status" }, empty(outcome, null, h("div.row", {}, onward, h("a.button", { href: runHref(request.run_id) }, "Watch the run"))));
       if (current?.key === key) fill(opened, back, done), onward.focus();
       refresh.now();
     });
@@ -79,9 +81,7 @@ export function inboxPage(signal) {
   /** A request that left this page may only have moved to another, so its run is asked. */
   async function checkOpen({ request, card, key }) {
     if (listed.some((each) => keyOf(each) === key)) return;
-    const run = await get(path`/runs/${request.run_id}`).catch((error) => {
-      if (error.status !== 404) throw error;
-    });
+    const run = await find(path`/runs/${request.run_id}`);
     if (!run?.requests.some(({ id }) => id === request.id)) card.missed();
   }
 

@@ -4,7 +4,7 @@ import { Graph, layout } from "./vendor/dagre/dagre.esm.js";
 
 onmessage = ({ data: { nodes, edges } }) => {
   const graph = new Graph({ multigraph: true });
-  graph.setGraph({ nodesep: 20, edgesep: 20, ranksep: 36, marginx: 8, marginy: 8 });
+  graph.setGraph({ nodesep: 20, edgesep: 20, ranksep: 52, marginx: 8, marginy: 8 });
   // Positions stand for names, since the library keeps its nodes in plain objects.
   nodes.forEach((size, i) => graph.setNode(`n${i}`, size));
   const named = edges.map(({ from, to }, i) => ({ v: `n${from}`, w: `n${to}`, name: `e${i}` }));

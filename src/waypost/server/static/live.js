@@ -15,13 +15,17 @@ async function inSight() {
  * Returns `now` and `soon`, which ask for another. Loads never overlap, and `soon` rests for longer after a
  * slower one, so that watching a large run does not starve its server.
  */
-export function refresher(signal, problem, load, every) {
-  let [loading, again, timer, rest] = [false, false, null, 0];
-  async function now() {
-    again = loading;
-    if (loading) return;
-    clearTimeout(timer);
-    [loading, timer] = [true, null];
+export function refresher(signal, problem, load, every = Infinity) {
+  let [loading, wanted, timer, due, rest] = [false, Infinity, null, Infinity, 0];
+  function within(ms) {
+    if (loading) wanted = Math.min(wanted, ms);
+    else if (performance.now() + ms < due) {
+      clearTimeout(timer);
+      [due, timer] = [performance.now() + ms, setTimeout(run, ms)];
+    }
+  }
+  async function run() {
+    [loading, wanted, due] = [true, Infinity, Infinity];
     await inSight();
     if (signal.aborted) return;
     const began = performance.now();
@@ -33,38 +37,30 @@ export function refresher(signal, problem, load, every) {
       if (problem.textContent !== error.message) fill(problem, error.message);
       if (!(error.status < 500)) next = 2 * RETRY_MS;
     }
-    [loading, rest] = [false, 100 + 3 * (performance.now() - began)];
-    if (again) now();
-    else if (next) after(Math.max(next, rest));
+    [loading, rest] = [false, 100 + 2 * (performance.now() - began)];
+    within(wanted && Math.max(Math.min(wanted, next), rest));
   }
-  function after(ms) {
-    timer ??= setTimeout(() => {
-      timer = null;
-      if (loading) after(100 + rest);
-      else now();
-    }, ms);
-  }
-  now();
-  return { now, soon: () => after(rest) };
+  within(0);
+  return { now: () => within(0), soon: () => within(rest || 1) };
 }
 
 /**
- * Passes each event of a run to `listener` once, reconnecting where it left off. Resolves when the stream
- * has closed on the run's end, with the cursor to follow on from if the run is resumed.
+ * Passes each event of a run to `listener` once, reconnecting where it left off, until the run has ended.
+ * `place` starts as `{}`, and keeps how far it came, in case the run is resumed.
  */
-export async function follow(run, after, signal, listener) {
-  for (let ended = false; !signal.aborted; await sleep(RETRY_MS)) {
+export async function follow(run, place, signal, listener) {
+  for (; !signal.aborted; await sleep(RETRY_MS)) {
     await inSight();
     // Browsers allow a host only six connections, which idle tabs would soon hold.
     const hidden = new AbortController();
     addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
     try {
-      for await (const event of events(run, after, AbortSignal.any([signal, hidden.signal]))) {
-        after = event.id ?? after;
-        ended = event.type === "run_ended" || (ended && event.type !== "run_resumed");
+      for await (const event of events(run, place.after, AbortSignal.any([signal, hidden.signal]))) {
+        place.after = event.id ?? place.after;
+        place.ended = event.type === "run_ended" || (place.ended && event.type !== "run_resumed");
         listener(event);
       }
-      if (ended) break;
+      if (place.ended) break;
     } catch (error) {
       if (error.status < 500) break;
       listener({ type: "disconnected" });
@@ -72,5 +68,4 @@ export async function follow(run, after, signal, listener) {
       hidden.abort();
     }
   }
-  return after;
 }

@@ -4,7 +4,7 @@ import { mayAnswer } from "./access.js";
 import { path, post } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { editor, labelled } from "./form.js";
-import { ago } from "./format.js";
+import { ago, legible } from "./format.js";
 import { pretty } from "./json.js";
 import { attempt, badge, facts, problemBox, section, usagePairs, valueBox } from "./widgets.js";
 
@@ -45,7 +45,7 @@ function heading(request) {
       audience && h("span.chip", {}, `For ${audience}`),
       h("small.push", {}, "Asked ", ago(request.created_at), expires_at && [" · expires ", ago(expires_at)]),
     ),
-    h(prompt.length > LONGEST_HEADING ? "h2.long" : "h2", {}, prompt || `${node} needs an answer.`),
+    h(prompt.length > LONGEST_HEADING ? "h2.long" : "h2", {}, legible(prompt) || `${node} needs an answer.`),
   ];
 }
 

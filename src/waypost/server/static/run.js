@@ -1,7 +1,7 @@
 // One run, live: its graph, its open requests, its visits and its checkpoints.
 
 import { may } from "./access.js";
-import { get, path, post, remove } from "./api.js";
+import { find, path, post, remove } from "./api.js";
 import { checkpointsPanel } from "./checkpoints.js";
 import { button, fill, h, sync, syncOne } from "./dom.js";
 import { ago, capital, count, duration } from "./format.js";
@@ -111,7 +111,8 @@ export function runPage(signal, id) {
   });
   const body = h("div.stack", {}, loading());
   const layout = [summary, notes, h("div.run", {}, requests.element, graph.element, details.element)];
-  let [origin, cursor, following, painting] = [null, null, false, false];
+  const place = {};
+  let [origin, heard, following, painting] = [null, null, false, false];
 
   function hear(event) {
     story.add(event);
@@ -120,9 +121,10 @@ export function runPage(signal, id) {
     if (!painting) requestAnimationFrame(() => ((painting = false), overview.write()));
     painting = true;
   }
-  async function listen() {
-    following = true;
-    cursor = await follow(id, cursor, signal, hear);
+  async function listen(run) {
+    if (following || heard === run.updated_at) return;
+    [following, heard] = [true, run.updated_at];
+    await follow(id, place, signal, hear);
     following = false;
     refresh.soon();
   }
@@ -146,16 +148,14 @@ export function runPage(signal, id) {
     signal,
     problem,
     async () => {
-      const run = await get(path`/runs/${id}`).catch((error) => {
-        if (error.status !== 404) throw error;
-      });
+      const run = await find(path`/runs/${id}`);
       if (signal.aborted) return;
       if (!run) return fill(status), fill(buttons), fill(body, h("div.card", {}, empty("There is no such run", "It may have been deleted.")));
-      if (!following && (!cursor || !hasEnded(run.status))) listen();
+      listen(run);
       show(run);
       await Promise.all([graph.load(), panels[details.current].load?.()]);
     },
-    15_000,
+    5000,
   );
   return h("div.stack", {}, h("div.heading", {}, h("h1", {}, id), status, buttons), refusal, problem, body);
 }

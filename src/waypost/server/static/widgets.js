@@ -1,7 +1,7 @@
 // The small parts that every page uses.
 
 import { button, fill, h, newId, svg } from "./dom.js";
-import { capital, cost, count } from "./format.js";
+import { capital, cost, count, legible } from "./format.js";
 import { pretty, typeOf } from "./json.js";
 
 // Each status has a shape of its own, so that colour is never the only sign.
@@ -65,10 +65,10 @@ function clipped(selector, text) {
 
 /** Text as text, a small object as rows, and anything else as JSON. */
 export function valueView(value, nested = false) {
-  if (typeof value === "string" && value.trim()) return clipped("div.text", value);
+  if (typeof value === "string" && value.trim()) return clipped("div.text", legible(value));
   const rows = typeOf(value) === "object" && !nested ? Object.entries(value) : [];
-  if (!rows.length || rows.length > MOST_ROWS) return clipped("div.json", pretty(value));
-  return h("dl.rows", {}, rows.map(([key, item]) => [h("dt", {}, key), h("dd", {}, valueView(item, true))]));
+  if (!rows.length || rows.length > MOST_ROWS) return clipped("div.json", legible(pretty(value)));
+  return h("dl.rows", {}, rows.map(([key, item]) => [h("dt", {}, legible(key)), h("dd", {}, valueView(item, true))]));
 }
 
 export const valueBox = (value) => h("div.box", {}, valueView(value));

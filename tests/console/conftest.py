@@ -1,0 +1,89 @@
+"""The system's Chromium, and real servers for it to drive."""
+
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.serving import Server, bearer
+
+HOST = (sys.executable, str(Path(__file__).with_name("host.py")))
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+GRANTS = ("read", "approve", "approve@finance", "run", "admin")
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with Server(command=HOST, store=str(tmp_path_factory.mktemp("console") / "runs.db")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mounted():
+    """Under a path prefix, with a token for each grant in `secrets`. Its own client is an admin."""
+    secrets = {grant: f"the-secret-of-{grant}-0123456789" for grant in GRANTS}
+    tokens = ",".join(f"user{i}:{grant}:{secrets[grant]}" for i, grant in enumerate(GRANTS))
+    with Server("--mounted", command=HOST, env={"WAYPOST_TOKENS": tokens}) as server:
+        server.secrets = secrets
+        server.headers.update(bearer(secrets["admin"]))
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright is open, no async test can run in its thread."""
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
+    assert program, "The console's tests need Chromium on PATH."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=[*QUIET, "--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails its test on any script error, policy violation, or request to another origin."""
+    context = browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+    page, faults, origins = context.new_page(), [], set()
+
+    def logged(message):
+        # Chromium logs each refusal by the API, which the console handles.
+        is_refusal = "Failed to load resource" in message.text and "/v1/" in message.location["url"]
+        if message.type in ("error", "warning") and not is_refusal:
+            faults.append(message.text)
+
+    page.on("console", logged)
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
+    yield page
+    context.close()
+    assert faults == []
+    assert len(origins) == 1
+
+
+@pytest.fixture
+def start(server):
+    """Starts a run, and returns it once it has ended or waits."""
+
+    def start(workflow, input=None, on=server, wait=60, **more):
+        reply = on.post(f"/v1/runs?wait={wait}", {"workflow": workflow, "input": input, **more})
+        assert reply.status_code == 201, reply.text
+        return reply.json()
+
+    return start
+
+
+@pytest.fixture
+def watch(page, server, start):
+    """Starts a run, opens its page, and returns it."""
+
+    def watch(workflow, input=None, **more):
+        run = start(workflow, input, **more)
+        page.goto(f"{server.url}/#/runs/{run['id']}")
+        return run
+
+    return watch

@@ -1,0 +1,118 @@
+"""Tokens and roles under a path prefix, the content security policy, the keyboard and small screens."""
+
+from playwright.sync_api import expect
+
+ACTIONS = ("Approve", "Cancel run", "Fork from here: Step 0")
+
+
+def sign_in(page, secret):
+    page.get_by_label("Token").fill(secret)
+    page.keyboard.press("Enter")
+
+
+def test_sign_in_under_a_prefix(page, mounted, start):
+    run, urls = start("Returns", "Broken.", on=mounted), []
+    page.on("request", lambda request: urls.append(request.url))
+    page.goto(f"{mounted.url}#/runs/{run['id']}")
+    sign_in(page, "a-wrong-secret")
+    expect(page.get_by_role("alert")).to_have_text("The server does not accept this token.")
+    sign_in(page, f" {mounted.secrets['approve@finance']} ")
+    expect(page.get_by_role("button", name="settle: Waiting")).to_be_visible()
+    page.reload()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("settle: approved by user2")
+    page.get_by_role("button", name="Sign out").click()
+    page.reload()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert all(url.startswith(mounted.url) and "secret" not in url for url in [*urls, page.url])
+
+
+def test_a_role_is_offered_only_what_it_may_do(page, mounted, start):
+    page.goto(f"{mounted.url}/#/runs/{start('Returns', 'Broken.', on=mounted)['id']}")
+    offered = {}
+    for grant, secret in mounted.secrets.items():
+        sign_in(page, secret)
+        page.get_by_role("tab", name="Checkpoints").click()
+        expect(page.get_by_role("button", name="View: Step 0")).to_be_visible()
+        offered[grant] = [name for name in ACTIONS if page.get_by_role("button", name=name).count()]
+        page.get_by_role("button", name="Sign out").click()
+    assert offered == {
+        "read": [],
+        "approve": [],
+        "approve@finance": ["Approve"],
+        "run": ["Cancel run"],
+        "admin": list(ACTIONS),
+    }
+
+
+def test_the_policy_allows_only_the_consoles_own_files(server):
+    for path in ("/", "/console/layout.js"):
+        rules = [rule.split() for rule in server.get(path).headers["content-security-policy"].split(";")]
+        assert ["default-src", "'none'"] in rules
+        assert ["frame-ancestors", "'none'"] in rules
+        assert {source for name, *rest in rules if name.endswith("-src") for source in rest} == {
+            "'none'",
+            "'self'",
+        }
+
+
+def test_by_keyboard_alone(page, server):
+    def tab_to(target):
+        expect(target).to_be_visible()
+        for _ in range(80):
+            if target.evaluate("element => element === document.activeElement"):
+                return
+            page.keyboard.press("Tab")
+        raise AssertionError(f"Tab does not reach {target}.")
+
+    def press(name):
+        tab_to(page.get_by_role("button", name=name, exact=True))
+        page.keyboard.press("Enter")
+
+    page.goto(f"{server.url}/#/runs")
+    press("Start a run")
+    expect(page.get_by_role("dialog").get_by_label("Workflow")).to_be_focused()
+    page.keyboard.type("Returns")
+    page.keyboard.press("Tab")
+    page.keyboard.type("Broken.")
+    press("Start")
+    press("Edit")
+    expect(page.get_by_label("Order")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.type("5")
+    press("Approve with changes")
+    expect(page.get_by_role("tabpanel")).to_contain_text("Dear customer: Refunded $5.00")
+    tab_to(page.get_by_role("button", name="triage: Completed"))
+    page.keyboard.press("End")
+    page.keyboard.press("Enter")
+    expect(page.locator(".visit summary")).to_contain_text(["reply"])
+    tab_to(page.get_by_role("tab", name="Visits"))
+    page.keyboard.press("ArrowRight")
+    press("Fork from here: Step 1")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Fork from here: Step 1")).to_be_focused()
+
+
+def test_a_phone_never_scrolls_sideways(page, server, start):
+    def fits(shown):
+        expect(shown).to_be_visible()
+        too_wide = """() => [document.documentElement, ...document.querySelectorAll("dialog, .card, .box")]
+            .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.className)"""
+        assert page.evaluate(too_wide) == []
+
+    run = start("Returns", "w" * 300, id="i" * 128, context={"k" * 90: [2**200]})
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(server.url)
+    fits(page.get_by_role("link", name=run["id"]))
+    page.get_by_role("link", name=run["id"]).click()
+    fits(page.get_by_text("Stoneware dinner set"))
+    page.get_by_role("link", name="Runs").click()
+    fits(page.get_by_role("table"))
+    page.get_by_role("link", name=run["id"]).click()
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_role("button", name="settle: Waiting").click()
+    fits(page.get_by_text("Stoneware dinner set"))
+    page.get_by_role("tab", name="Checkpoints").click()
+    page.get_by_role("button", name="Fork from here: Step 1").click()
+    fits(page.get_by_role("dialog"))

@@ -1,0 +1,169 @@
+"""Starting, watching, listing, forking and cancelling runs."""
+
+import re
+
+from playwright.sync_api import expect
+
+from support.serving import until
+
+
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def node(page, name):
+    return page.get_by_role("region", name="Graph").get_by_role("button", name=f"{name}:")
+
+
+def has_status(page, status):
+    expect(page.locator(".heading .badge")).to_have_text(status)
+
+
+def test_start_watch_edit_approve_and_fork(page, server):
+    page.goto(f"{server.url}/#/runs")
+    click(page, "Start a run")
+    form = page.get_by_role("dialog")
+    form.get_by_label("Workflow").select_option("Returns")
+    expect(form).to_contain_text("Sorts a customer's message")
+    form.get_by_label("Input").fill("My plates are broken.")
+    form.get_by_text("More options").click()
+    form.get_by_label("Run id").fill("ticket-1")
+    click(page, "Start")
+
+    has_status(page, "Waiting")
+    for name, status in {"triage": "Completed", "answer": "Skipped", "settle": "Waiting"}.items():
+        expect(node(page, name)).to_contain_text(status)
+    expect(page.locator(".edge.taken")).to_have_count(4)
+
+    click(page, "Edit")
+    page.get_by_label("Amount").fill("60")
+    page.get_by_label("Comment").fill("Only four of twelve.")
+    click(page, "Approve with changes")
+    has_status(page, "Completed")
+    expect(page.locator(".edge.taken")).to_have_count(5)
+    panel = page.get_by_role("tabpanel")
+    expect(panel).to_contain_text("Dear customer: Refunded $60.00 on order 48213.")
+    expect(panel).to_contain_text("Only four of twelve.")
+
+    node(page, "settle").click()
+    usage = server.get("/v1/runs/ticket-1/visits?node=settle").json()["items"][0]["usage"]
+    expect(panel).to_contain_text(f"{usage['input_tokens']} in, {usage['output_tokens']} out")
+    for text in ("My plates are broken.", "settle calls find_order", "Stoneware dinner set", "Took"):
+        expect(panel).to_contain_text(text)
+
+    page.get_by_role("tab", name="Checkpoints").click()
+    step = page.get_by_role("listitem").filter(has_text="settle completed")
+    step.get_by_role("button", name="View").click()
+    expect(form).to_contain_text("Refunded $60.00")
+    click(page, "Close")
+    step.get_by_role("button", name="Fork from here").click()
+    form.get_by_label("Change an output").select_option(label="settle.answer")
+    form.get_by_role("textbox", name="settle.answer").fill("New plates are on their way.")
+    click(page, "Fork")
+    expect(panel).to_contain_text("Dear customer: New plates are on their way.")
+    expect(page.get_by_role("link", name="ticket-1")).to_be_visible()
+    expect(page.locator(".edge.taken")).to_have_count(5)
+    assert "$60.00" in server.get("/v1/runs/ticket-1").json()["output"]
+
+
+def test_text_streams_before_it_is_recorded(page, watch, tmp_path):
+    watch("Ramble", str(tmp_path / "enough"), wait=0)
+    writing = page.get_by_role("list", name="Being written")
+    expect(writing).to_contain_text("and on and on")
+    expect(node(page, "talk")).to_contain_text("Running")
+    (tmp_path / "enough").touch()
+    expect(node(page, "talk")).to_contain_text("Completed")
+    expect(writing).to_be_hidden()
+    expect(page.get_by_role("tabpanel")).to_contain_text("and on to the end.")
+
+
+def test_cancel_and_delete(page, server, watch):
+    run = watch("Review", "x")
+    click(page, "Cancel run")
+    click(page, "Cancel the run")
+    has_status(page, "Cancelled")
+    expect(page.get_by_role("article")).to_have_count(0)
+    click(page, "Delete")
+    click(page, "Delete the run")
+    expect(page.get_by_role("heading", name="Runs")).to_be_visible()
+    assert server.get(f"/v1/runs/{run['id']}").status_code == 404
+    page.go_back()
+    expect(page.get_by_text("There is no such run")).to_be_visible()
+
+
+def test_resume_a_failed_run(page, watch, tmp_path):
+    watch("Read", str(tmp_path / "note"))
+    expect(page.get_by_text(re.compile("read failed.*No such file"))).to_be_visible()
+    (tmp_path / "note").write_text("Mended.")
+    click(page, "Resume")
+    expect(page.get_by_role("tabpanel")).to_contain_text("Mended.")
+    page.get_by_role("tab", name="Checkpoints").click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("read completed")
+
+
+def test_filter_and_page(page, server, start):
+    server.post("/v1/workflows", {"Name": "A & B", "Agents": {"a": {"Function": "echo"}}})
+    ids = [start("A & B")["id"] for _ in range(27)]
+    until(lambda: len(server.get("/v1/runs?status=completed&workflow=A+%26+B").json()["items"]) == 27)
+    page.goto(f"{server.url}/#/runs")
+    page.get_by_label("Workflow").select_option("A & B")
+    page.reload()
+    links = page.locator("tbody a")
+    expect(links).to_have_text(ids[:1:-1])
+    click(page, "Next")
+    expect(links).to_have_text(ids[1::-1])
+    page.get_by_label("Status").select_option("failed")
+    expect(page.get_by_text("No run matches")).to_be_visible()
+
+
+def test_a_refused_start_keeps_the_form(page, server):
+    page.goto(f"{server.url}/#/runs?workflow=Review")
+    click(page, "Start a run")
+    click(page, "Edit as JSON")
+    page.get_by_label("Input").fill("{nope")
+    click(page, "Start")
+    expect(page.get_by_role("dialog")).to_contain_text("Input is not valid JSON")
+    page.get_by_label("Input").fill(f"[{2**70 + 1}]")
+    page.get_by_text("More options").click()
+    page.get_by_label("Run id").fill("a/b")
+    click(page, "Start")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("a/b")
+    page.get_by_label("Run id").fill("a-b")
+    click(page, "Start")
+    has_status(page, "Waiting")
+    assert server.get("/v1/runs/a-b").json()["input"] == [2**70 + 1]
+
+
+def test_a_childs_nodes_are_in_the_graph(page, watch):
+    watch("Nested", "x")
+    expect(node(page, "outer/b")).to_contain_text("Completed")
+    expect(page.locator(".edge.taken")).to_have_count(2)
+
+
+def test_big_runs_are_paged(page, watch):
+    watch("Chain", "x")
+    node(page, "step199").click()
+    expect(page.locator(".visit summary")).to_have_text([re.compile("step199")])
+    expect(page.locator(".edge.taken")).to_have_count(199)
+    page.get_by_role("tab", name="Checkpoints").click()
+    expect(page.locator(".timeline li")).to_have_count(50)
+
+    watch("Map", list(range(2000)))
+    expect(node(page, "each")).to_contain_text("2,000/2,000")
+    node(page, "each").click()
+    expect(page.locator(".visit")).to_have_count(50)
+    click(page, "Next")
+    expect(page.locator(".visit").first).to_contain_text("#49")
+
+
+def test_a_lost_connection_is_reported_and_mended(page, server, watch):
+    run = watch("Review", "x")
+    has_status(page, "Waiting")
+    page.context.set_offline(True)
+    page.get_by_role("tab", name="Visits").click()
+    lost = page.get_by_text("The server cannot be reached.")
+    expect(lost).to_be_visible()
+    server.post(f"/v1/runs/{run['id']}/requests/{run['requests'][0]['id']}", {"decision": "approve"})
+    page.context.set_offline(False)
+    has_status(page, "Completed")
+    expect(lost).to_be_hidden()
