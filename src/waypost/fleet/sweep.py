@@ -14,6 +14,7 @@ from waypost.runtime.runner import Runner
 from waypost.values import decode
 
 _PAGE = 200
+_LONGEST_PAUSE = 1
 _REFUSED_SECONDS = 60
 _SUSPECT_AFTER = 2
 """Takeovers with no new result."""
@@ -25,34 +26,40 @@ class Lead:
     """A listing that says its run needs a worker, and what this worker has learnt of it."""
 
     def __init__(self, listing: Listing, runner: Runner) -> None:
-        summary = decode(listing.summary)
-        claim = summary["claim"] if listing.due == 0 else None
+        summary = decode(listing.summary) if listing.due == 0 else {}
+        claim = summary.get("claim")
         self.listing = listing
         self.claim = claim and claim["claim"]
         self.key = listing.run, listing.origin, self.claim or (listing.position, listing.due)
         self.sighting = (
             Sighting(runner.archive.store, f"runs/{listing.run}", claim["lease"]) if claim else None
         )
-        self.is_suspect = summary["takeovers"] >= _SUSPECT_AFTER
+        self.is_suspect = summary.get("takeovers", 0) >= _SUSPECT_AFTER
         self.listed_at = 0.0
-        self._not_before = 0.0
+        self.not_before = 0.0
         self._futile_since: float | None = None
 
-    async def is_ripe(self, now: float) -> bool:
-        self.listed_at = now
-        if now < self._not_before:
-            return False
-        if self.sighting is None or await self.sighting.lapsed():
-            return True
-        self._not_before = now + self.sighting.length / RENEWALS / 2
-        return False
+    async def watch(self, now: float) -> None:
+        """Put the lead off while its lease has not lapsed."""
+        if self.sighting and now >= self.not_before and not await self.sighting.lapsed():
+            self.not_before = now + self.sighting.length / RENEWALS / 2
+
+    async def outlasts(self, runner: Runner) -> bool:
+        """Watch a claim until its lease lapses. False as soon as it is renewed, or the log grows."""
+        listing, sighting = self.listing, self.sighting
+        known = {f"runs/{listing.run}": (listing.origin, listing.position + 1)}
+        while sighting and not await sighting.lapsed():
+            if sighting.renewed or await runner.archive.store.changed(known):
+                return False
+            await sighting.pause()
+        return True
 
     async def lapsed_claim(self) -> str | None:
         """Asked again just before the takeover, which may have had to wait its turn."""
         return self.claim if self.sighting and await self.sighting.lapsed() else None
 
     def refuse(self) -> None:
-        self._not_before = asyncio.get_running_loop().time() + _REFUSED_SECONDS
+        self.not_before = asyncio.get_running_loop().time() + _REFUSED_SECONDS
 
     async def mend(self, runner: Runner, log: RunLog | None) -> None:
         """The run needed nothing. If it is still listed like this a lease later, the listing is wrong."""
@@ -75,11 +82,12 @@ class Sweep:
         """Due runs were left for lack of room."""
 
     def hurry(self) -> None:
-        if self.has_more:
+        """Beside an engine that delivers, overdue runs are most likely in its queue, so there is no hurry."""
+        if self.has_more and not self._runner.dispatcher.delivers:
             self._hurry.set()
 
     async def repeat(self) -> None:
-        failing, interval = False, min(1, self._runner.lease / 8)
+        failing, interval = False, min(_LONGEST_PAUSE, self._runner.lease / 8)
         while True:
             try:
                 await self.once()
@@ -91,7 +99,8 @@ class Sweep:
                 failing = True
             self._hurry.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), interval)
+                async with asyncio.timeout(interval):
+                    await self._hurry.wait()
 
     async def once(self) -> None:
         runner, known = self._runner, self._leads
@@ -106,10 +115,10 @@ class Sweep:
             # Workers that share a store would otherwise all reach for the same run first.
             page.sort(key=lambda lead: (lead.sighting is None, clock.token()))
             leads.update((lead.key, lead) for lead in page)
-            for lead, ripe in zip(
-                page, await asyncio.gather(*(lead.is_ripe(now) for lead in page)), strict=True
-            ):
-                if ripe and (room or lead.sighting):
+            await asyncio.gather(*(lead.watch(now) for lead in page if lead.sighting))
+            for lead in page:
+                lead.listed_at = now
+                if now >= lead.not_before and (room or lead.sighting):
                     room = self._follow(lead)
             if len(listings) < _PAGE:
                 break

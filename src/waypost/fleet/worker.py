@@ -14,13 +14,16 @@ from waypost.log import clock
 from waypost.log.run_log import RunLog
 from waypost.runtime.runner import Runner
 
+_LONGEST_DELAY = 365 * 86400
+"""A later timer is reached in stages, since engines limit theirs."""
+
 logger = logging.getLogger("waypost")
 
 
 @dataclass
 class _Job:
     lead: Lead | None = None
-    callers: list["asyncio.Future[float | None]"] = field(default_factory=list)
+    callers: list["asyncio.Future[RunLog | None]"] = field(default_factory=list)
 
     @property
     def is_suspect(self) -> bool:
@@ -29,35 +32,38 @@ class _Job:
 
 class Worker:
     def __init__(self, runner: Runner, concurrency: int) -> None:
-        self.concurrency = concurrency
+        self.concurrency, self.lease = concurrency, runner.lease
         self._runner = runner
         self._sweep = Sweep(runner, self._follow)
         self._backlog: OrderedDict[str, _Job] = OrderedDict()
-        self._active: dict[str, tuple[_Job, asyncio.Task[float | None]]] = {}
+        self._active: dict[str, tuple[_Job, asyncio.Task[RunLog | None]]] = {}
+        self._told: set[str] = set()
         self._stopping = False
 
     async def work(self, grace: float) -> None:
         """Until cancelled. Then calls in flight get `grace` seconds to finish, and every run is freed."""
-        runner = self._runner
         loops = [
             asyncio.create_task(self._sweep.repeat()),
-            asyncio.create_task(runner.dispatcher.serve(self)),
+            asyncio.create_task(self._runner.dispatcher.serve(self)),
         ]
         try:
             done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
             self._stopping = True
-            try:
-                ours = [
-                    claim for claim, (driver, _) in runner.driving.items() if driver.log.run in self._active
-                ]
-                await runner.dismiss(ours, grace)
-            finally:
-                tasks = [*loops, *(task for _, task in self._active.values())]
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+            for loop in loops:
+                loop.cancel()
+            leaving = [self._leave(run, task, grace) for run, (_, task) in self._active.items()]
+            await asyncio.gather(*loops, *leaving, return_exceptions=True)
+
+    async def _leave(self, run: str, task: "asyncio.Task[RunLog | None]", grace: float) -> None:
+        """A job that has no driver yet, or whose claim has just lost, must not go on to claim the run."""
+        claims = [claim for claim, (driver, _) in self._runner.driving.items() if driver.log.run == run]
+        try:
+            await self._runner.dismiss(claims, grace)
+        finally:
+            task.cancel()
+        await asyncio.wait([task])
 
     def offer(self, run: str) -> None:
         if self._has_room():
@@ -67,21 +73,37 @@ class Worker:
             self._sweep.has_more = True
 
     async def attend(self, run: str) -> float | None:
-        answer: asyncio.Future[float | None] = asyncio.get_running_loop().create_future()
-        self._backlog.setdefault(run, _Job()).callers.append(answer)
+        log = await self._turn(run)
+        if log and log.state.claim:  # Watching a lease takes no place from runs that can move.
+            lead = Lead(log.listing(log.length - 1), self._runner)
+            if await lead.outlasts(self._runner):
+                log = await self._turn(run, lead)
+        if log is None or (due := log.due()) is None:
+            return None
+        return self.lease if log.state.claim else min(max(due - clock.now(), 0), _LONGEST_DELAY)
+
+    def _turn(self, run: str, lead: Lead | None = None) -> "asyncio.Future[RunLog | None]":
+        answer: asyncio.Future[RunLog | None] = asyncio.get_running_loop().create_future()
+        self._queue(run, lead).callers.append(answer)
         self._pump()
-        return await answer
+        return answer
+
+    def _queue(self, run: str, lead: Lead | None) -> _Job:
+        """A dead driver's run goes first."""
+        job = self._backlog.setdefault(run, _Job())
+        job.lead = lead or job.lead
+        if lead and lead.sighting:
+            self._backlog.move_to_end(run, last=False)
+        return job
 
     def _has_room(self) -> bool:
-        return len(self._backlog) < 4 * self.concurrency + 64
+        """Beside an engine that delivers, the sweep fills only the places that it leaves empty."""
+        return len(self._backlog) < (1 if self._runner.dispatcher.delivers else 4 * self.concurrency + 64)
 
     def _follow(self, lead: Lead) -> bool:
-        """Returns whether there is room for more. A dead driver's run goes first."""
-        run = lead.listing.run
-        if run not in self._active:
-            self._backlog.setdefault(run, _Job()).lead = lead
-            if lead.sighting:
-                self._backlog.move_to_end(run, last=False)
+        """Returns whether there is room for more."""
+        if lead.listing.run not in self._active:
+            self._queue(lead.listing.run, lead)
             self._pump()
         return self._has_room()
 
@@ -101,34 +123,43 @@ class Worker:
             job.is_suspect and any(other.is_suspect for other, _ in self._active.values())
         )
 
-    def _done(self, run: str, task: "asyncio.Task[float | None]") -> None:
+    def _done(self, run: str, task: "asyncio.Task[RunLog | None]") -> None:
         job, _ = self._active.pop(run)
         error = None if task.cancelled() else task.exception()
         for caller in (caller for caller in job.callers if not caller.done()):
-            if error:
+            if task.cancelled():
+                caller.cancel()
+            elif error:
                 caller.set_exception(error)
             else:
-                caller.set_result(clock.now() if task.cancelled() else task.result())
-        if isinstance(error, (SetupError, StoreError)):
+                caller.set_result(task.result())
+        if error:
+            self._report(run, error)
+            if job.lead and not isinstance(error, StoreError):
+                job.lead.refuse()
+        self._pump()
+
+    def _report(self, run: str, error: BaseException) -> None:
+        """A missing tool or a failing store meets many runs, many times: each cause is told once a minute."""
+        if not isinstance(error, (SetupError, StoreError)):
+            logger.error("Driving %s failed", run, exc_info=error, extra={"run_id": run})
+        elif error.message not in self._told:
+            self._told.add(error.message)
+            asyncio.get_running_loop().call_later(60, self._told.discard, error.message)
             logger.warning(
                 "%s is left to another worker, or for later: %s", run, error, extra={"run_id": run}
             )
-        elif error:
-            logger.error("Driving %s failed", run, exc_info=error, extra={"run_id": run})
-        if job.lead and error and not isinstance(error, StoreError):
-            job.lead.refuse()
-        self._pump()
 
-    async def _attend(self, run: str, job: _Job) -> float | None:
+    async def _attend(self, run: str, job: _Job) -> RunLog | None:
         runner, lead, log = self._runner, job.lead, None
         lapsed = await lead.lapsed_claim() if lead else None
         with suppress(NotFound):
             log = await RunLog.load(runner.archive, run)
-            if await runner.carry_on(log, lapsed=lapsed, wait=bool(job.callers), patience=math.inf):
+            if await runner.carry_on(log, lapsed=lapsed, wait=False, patience=math.inf):
                 logger.info("%s is %s", run, log.state.status, extra={"run_id": run})
             elif lead:
                 await lead.mend(runner, log)
-            return clock.now() + runner.lease if log.state.claim else log.due()
+            return log
         if lead and log is None:
             await lead.mend(runner, None)
         return None

@@ -1,15 +1,25 @@
 """How a due run reaches a driver. Private: the log is the only truth, and a sweep catches what is lost."""
 
 import asyncio
+import random
 from typing import Protocol
 
 from waypost.log import clock
+
+HEARTBEATS = 8
+"""In one lease, from a worker to the engine that delivered a run. Half a lease of silence redelivers it."""
+
+
+def backoff(tries: int) -> float:
+    """Seconds until a run that a worker refused comes again. Uneven, so that workers take turns."""
+    return min(0.2 * 1.5 ** min(tries, 20), 40) * random.uniform(0.5, 1.5)
 
 
 class Attendant(Protocol):
     """A worker, as a dispatcher sees it."""
 
     concurrency: int
+    lease: float
 
     def offer(self, run: str) -> None:
         """Attend to the run soon, if there is room. It may be dropped."""
@@ -17,8 +27,8 @@ class Attendant(Protocol):
     async def attend(self, run: str) -> float | None:
         """Do whatever the run needs, once there is room: drive it, take it over, or free its session.
 
-        Returns when the run next needs a worker, in seconds since 1970, or None for never. If a live driver
-        has it, that is a lease from now. Safe to call at any time, any number of times. Raises `SetupError`
+        Returns in how many seconds the run next needs a worker, or None for never. If a live driver has
+        it, that is a lease. Safe to call at any time, any number of times. Raises `SetupError`
         if this process lacks the run's code, and `StoreError`.
         """
 
@@ -40,7 +50,7 @@ class Dispatcher:
 
     async def dispatch(self, run: str, position: int, due: float) -> None:
         """The commit at `position` has left the run without a driver, needing one at `due`."""
-        if self.attendant and due <= clock.now():
+        if self.attendant and due <= clock.now() + 0.001:  # Times in the log are rounded.
             self.attendant.offer(run)
 
     async def serve(self, attendant: Attendant) -> None:

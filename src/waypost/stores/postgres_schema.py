@@ -75,18 +75,25 @@ _WRITE = f"""
     END $write$;
 """
 
-# One message, so that a stalled client cannot hold the lock. The lock ends with the transaction, as PgBouncer
-# requires. `CREATE SCHEMA IF NOT EXISTS` would need a right that the owner of a ready-made schema may lack.
-CREATE = f"""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    DO $create$ BEGIN
-        PERFORM pg_advisory_xact_lock({int.from_bytes(b"waypost")});
-        IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'waypost') THEN
-            CREATE SCHEMA waypost;
-        END IF;
-        IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'waypost' AND tablename = 'version') THEN
-            {_TABLES}
-            {_WRITE}
-        END IF;
-    END $create$
-"""
+
+def installing(table: str, statements: str) -> str:
+    """Runs the statements unless the table is there, in one process at a time.
+
+    It is one message, so that a stalled client cannot hold the lock. The lock ends with the transaction, as
+    PgBouncer requires. `CREATE SCHEMA IF NOT EXISTS` would need a right that a schema's owner may lack.
+    """
+    return f"""
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        DO $create$ BEGIN
+            PERFORM pg_advisory_xact_lock({int.from_bytes(b"waypost")});
+            IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'waypost') THEN
+                CREATE SCHEMA waypost;
+            END IF;
+            IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'waypost' AND tablename = '{table}') THEN
+                {statements}
+            END IF;
+        END $create$
+    """
+
+
+CREATE = installing("version", _TABLES + _WRITE)

@@ -1,0 +1,175 @@
+"""Dispatch through Temporal, for any store that workers share.
+
+A run that needs a worker has one Temporal workflow, which has a worker attend to it, and sleeps until it is
+due again or is woken. Temporal learns the run's id and how long to sleep, and nothing else.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+
+from temporalio import activity, workflow
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.common import RetryPolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from waypost.errors import SetupError, StoreError
+from waypost.log import clock, commits
+from waypost.log.store import Store
+from waypost.runtime.dispatch import HEARTBEATS, Attendant, Dispatcher, backoff
+from waypost.values import encode
+
+_SECONDS = 5
+"""For Temporal to answer a call, and for a worker to answer Temporal."""
+_ROUNDS = 20
+"""Before the history starts afresh. Workers keep no workflow in memory, so each round replays it."""
+_AT_ONCE = RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1)
+_FOR_EVER = timedelta(days=3650)
+
+_leases: dict[str, float] = {}
+"""Of this process's workers, by task queue. A replay does not compare timeouts, so workers may differ."""
+
+
+@workflow.defn(name="waypost.run")
+class _Errand:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, run: str) -> None:
+        for _ in range(_ROUNDS):
+            self._woken = False
+            delay = await workflow.execute_activity(
+                "waypost.attend",
+                run,
+                start_to_close_timeout=_FOR_EVER,
+                heartbeat_timeout=timedelta(seconds=_leases[workflow.info().task_queue] / 2),
+                retry_policy=_AT_ONCE,
+            )
+            if delay is None and not self._woken:
+                return
+            if delay:
+                with suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: self._woken, timeout=delay)
+        workflow.continue_as_new(run)
+
+
+class TemporalDispatcher(Dispatcher):
+    delivers = True
+    _client: Client
+    _queue: str
+
+    def __init__(self, address: str, namespace: str, store: Store) -> None:
+        super().__init__()
+        self._address, self._namespace, self._store = address, namespace, store
+        self._name = f"Temporal at {address}"
+        self._attending: list[str] = []
+
+    async def open(self) -> None:
+        try:
+            async with asyncio.timeout(_SECONDS):
+                config = ClientConfig.load_client_connect_config(disable_file=True)  # TLS and the API key.
+                config.update({"target_host": self._address, "namespace": self._namespace})
+                self._client = await Client.connect(**config, runtime=_runtime())
+                request = DescribeNamespaceRequest(namespace=self._namespace)
+                await self._client.workflow_service.describe_namespace(request)
+        except (RuntimeError, ValueError, OSError, RPCError) as error:
+            raise SetupError(self._explain(error), code="unusable_dispatcher") from None
+        self._queue = await _queue_of(self._store)
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+            return f"{self._name} has no namespace {self._namespace!r}. Create it, or name another."
+        reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)[:300]
+        return (
+            f"{self._name} cannot be used. Check that it is running there, and TEMPORAL_TLS and "
+            f"TEMPORAL_API_KEY if it needs them. The cause: {reason}"
+        )
+
+    async def dispatch(self, run: str, position: int, due: float) -> None:
+        if run in self._attending and due > clock.now() + 1:
+            return  # The activity is about to return that timer.
+        try:
+            async with asyncio.timeout(_SECONDS):
+                await self._client.start_workflow(
+                    _Errand.run,
+                    run,
+                    id=f"{self._queue}/{run}",
+                    task_queue=self._queue,
+                    task_timeout=timedelta(seconds=_SECONDS),
+                    start_signal="wake",
+                )
+        except (TimeoutError, RPCError) as error:
+            raise StoreError(self._explain(error)) from None
+
+    async def serve(self, attendant: Attendant) -> None:
+        self.attendant, _leases[self._queue] = attendant, attendant.lease
+        worker = Worker(
+            self._client,
+            task_queue=self._queue,
+            workflows=[_Errand],
+            activities=[self._attend],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            build_id="waypost",  # The default is a hash of every loaded module.
+            max_cached_workflows=0,  # A cached workflow's next task would wait for this worker, dead or not.
+            max_concurrent_activities=attendant.concurrency,
+            max_heartbeat_throttle_interval=timedelta(seconds=attendant.lease / HEARTBEATS),
+        )
+        running = asyncio.create_task(worker.run())
+        try:
+            await asyncio.shield(running)
+        except RuntimeError as error:
+            raise SetupError(self._explain(error), code="unusable_dispatcher") from None
+        finally:
+            with suppress(TimeoutError):  # It waits for a server that may be down.
+                async with asyncio.timeout(_SECONDS):
+                    await worker.shutdown()
+            running.cancel()
+
+    @activity.defn(name="waypost.attend")
+    async def _attend(self, run: str) -> float | None:
+        assert self.attendant
+        attending = asyncio.create_task(self.attendant.attend(run))
+        self._attending.append(run)
+        try:
+            while not (await asyncio.wait([attending], timeout=self.attendant.lease / HEARTBEATS))[0]:
+                activity.heartbeat()
+            if attending.exception() is None:
+                return attending.result()
+        except asyncio.CancelledError:
+            attending.cancel()
+        finally:
+            self._attending.remove(run)
+        # The cause stays in the worker's log: it may quote the workflow.
+        raise ApplicationError(
+            "Left to another worker.",
+            next_retry_delay=timedelta(seconds=backoff(activity.info().attempt - 1)),
+            category=ApplicationErrorCategory.BENIGN,
+        )
+
+
+async def _queue_of(store: Store) -> str:
+    """Each store draws a name once, so that stores which share a namespace never get each other's runs."""
+    log, token = "fleet/temporal", clock.token()
+    while not (drawn := await commits.patiently(commits.BRIEF_PATIENCE, store.read, log, 0, 1)):
+        body = encode({"format": commits.FORMAT, "id": token})
+        await commits.append(store, log, token, 0, body, None, commits.BRIEF_PATIENCE)
+    return f"waypost-{commits.parse(drawn[0], log)['id']}"
+
+
+@cache
+def _runtime() -> Runtime:
+    """It exports no metrics, sends no reports on the host, and logs through Python."""
+    logs = LoggingConfig(LoggingConfig.default.filter, LogForwardingConfig(logging.getLogger("temporalio")))
+    return Runtime(telemetry=TelemetryConfig(logging=logs), worker_heartbeat_interval=None)
