@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from support.definitions import agent, edge, file, problems
 from waypost import Agent, InvalidInput, Registry, Workflow, when
+from waypost.definition.registry import merged
 from waypost.definition.schema import ConditionType
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -178,7 +179,7 @@ def test_a_registered_function_keeps_its_guards_under_any_name():
     app = Registry()
     app.tool(refund, name="pay", requires_approval=True, at_most_once=True, audience="finance")
     code = Workflow.builder("W").agent("a", Agent(tools=[refund])).build().code
-    for both in (app.merged(code), code.merged(app)):
+    for both in (merged(app, code), merged(code, app)):
         tool = both.tools["refund"]
         assert (tool.requires_approval, tool.at_most_once, tool.audience) == (True, True, "finance")
 
@@ -187,7 +188,7 @@ def test_two_conditions_for_approval_both_count():
     first, second = Registry(), Registry()
     first.tool(refund, requires_approval=when.equals("order", 1))
     second.tool(refund, requires_approval=when.equals("order", 2))
-    gate = first.merged(second).tools["refund"].requires_approval
+    gate = merged(first, second).tools["refund"].requires_approval
     assert (gate.type, sorted(part.value for part in gate.conditions)) == ("Or", [1, 2])
 
 

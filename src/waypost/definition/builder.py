@@ -8,7 +8,7 @@ from typing import Any, Self, Union, get_args, get_origin
 
 from waypost.definition.naming import Agent, Namer
 from waypost.definition.reading import Reader
-from waypost.definition.registry import Registry
+from waypost.definition.registry import Registry, merged
 from waypost.definition.resolving import schema_of
 from waypost.definition.schema import Definition
 from waypost.definition.when import When
@@ -119,7 +119,7 @@ class Builder:
         data = self._top | {"agents": self._nodes} | {key: part for key, part in optional.items() if part}
         reader = Reader()
         definition = reader.read(Definition, data, str(self._top["name"]))
-        return Workflow(definition, reader, Registry().merged(self._namer.code))
+        return Workflow(definition, reader, merged(Registry(), self._namer.code))
 
     def _node(self, id: str, options: Object, **kind: Any) -> Self:
         if id in self._nodes:

@@ -130,16 +130,17 @@ class Registry:
         self.request_hooks.append(hook)
         return hook
 
-    def merged(self, other: "Registry") -> "Registry":
-        """Both together. `other` wins a name, but no tool loses a guard that either side gave it."""
-        both = Registry()
-        for table in ("functions", "predicates", "types", "agents", "models", "secrets"):
-            setattr(both, table, getattr(self, table) | getattr(other, table))
-        for mine, theirs in ((self, other), (other, self)):
-            both.tools |= {name: _guarded(tool, theirs.tools.values()) for name, tool in mine.tools.items()}
-        new_hooks = [hook for hook in other.request_hooks if hook not in self.request_hooks]
-        both.request_hooks = self.request_hooks + new_hooks
-        return both
+
+def merged(base: Registry, other: Registry) -> Registry:
+    """Both together. `other` wins a name, but no tool loses a guard that either side gave it."""
+    both = Registry()
+    for table in ("functions", "predicates", "types", "agents", "models", "secrets"):
+        setattr(both, table, getattr(base, table) | getattr(other, table))
+    for mine, theirs in ((base, other), (other, base)):
+        both.tools |= {name: _guarded(tool, theirs.tools.values()) for name, tool in mine.tools.items()}
+    new_hooks = [hook for hook in other.request_hooks if hook not in base.request_hooks]
+    both.request_hooks = base.request_hooks + new_hooks
+    return both
 
 
 def stricter(a: bool | Condition, b: bool | Condition) -> bool | Condition:

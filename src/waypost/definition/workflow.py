@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from waypost.definition import syntax
 from waypost.definition.export import export, file_schema, mermaid
 from waypost.definition.reading import Reader
-from waypost.definition.registry import Registry
+from waypost.definition.registry import Registry, merged
 from waypost.definition.resolving import document_of, restore
 from waypost.definition.schema import Definition
 from waypost.values import Object, encode
@@ -94,4 +94,4 @@ def posted(data: object) -> Workflow:
 def resolve(workflow: Workflow, registry: Registry) -> Object:
     """The JSON document that a run keeps. `restore` reads it."""
     workflow.secrets |= registry.secrets  # Those of registered agents, which the document inlines.
-    return document_of(workflow.definition, registry.merged(workflow.code))
+    return document_of(workflow.definition, merged(registry, workflow.code))

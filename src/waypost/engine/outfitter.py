@@ -15,7 +15,7 @@ from waypost.agents.tools import signature
 from waypost.core.program import Program
 from waypost.core.state import State
 from waypost.definition.conditions import walk
-from waypost.definition.registry import Registry
+from waypost.definition.registry import Registry, merged
 from waypost.definition.schema import AgentSpec, Condition, Definition, walk_definitions, withheld
 from waypost.definition.workflow import Workflow, resolve
 from waypost.errors import InvalidInput, SetupError, suggest
@@ -124,7 +124,7 @@ class Outfitter:
         local = self._locals.get(key) or _Local(
             self._code_by_name.get(program.definition.name, _NOTHING.code), {}
         )
-        code = self.registry.merged(local.code)
+        code = merged(self.registry, local.code)
         secrets = code.secrets | local.secrets if key in self._locals else self.registry.secrets
         return code, partial(self._choose, code, secrets, model)
 

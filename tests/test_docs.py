@@ -1,0 +1,60 @@
+"""The README's and the manual's code runs, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.openai_server import OpenAIServer, call
+from waypost.core.fold import TRANSITIONS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme(tmp_path):
+    (workflow,), (tools, program) = blocks("README.md", "yaml"), blocks("README.md", "python")
+    (tmp_path / "refund.yaml").write_text(workflow)
+    (tmp_path / "tools.py").write_text(tools)
+
+    def reply(body):
+        last = body["messages"][-1]
+        return last["content"] if last["role"] == "tool" else call("refund", order=7, amount=80)
+
+    with OpenAIServer({"Settle the customer's refund.": [reply]}) as server:
+        own = {name: value for name, value in os.environ.items() if not name.startswith("WAYPOST_")}
+        env = {**own, **server.env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        for command in (["sh", "-c", blocks("README.md", "sh")[1]], [sys.executable, "-c", program]):
+            done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, input="")
+            assert (done.returncode, done.stdout) == (0, "Refunded 80.0 of order 7.\n"), done.stderr
+    assert len(server.requests) == 4
+
+
+def test_the_python_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (program,) = blocks("docs/python.md", "python")
+    exec(program, scope := {"__name__": __name__})
+    assert scope["model"].requests[-1].messages[-1]["text"] == "Refunded 5.0 to c-42."
+
+
+def test_the_log_format_lists_every_record():
+    table = (ROOT / "docs/log-format.md").read_text().partition("## Records")[2].partition("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\|([^|]*)", table, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == {"t", *TRANSITIONS}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
