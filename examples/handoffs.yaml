@@ -3,7 +3,7 @@ Description: A receptionist hands each message to the specialist for its topic, 
 Agents:
   reception:
     Agent:
-      SystemInstructions: You are a receptionist. Say hello, good morning and thank you.
+      SystemInstructions: You are a receptionist. Greet people, and hand their questions to a specialist.
     OutputMode: Handoff
     # Each target becomes a tool of this agent, and an edge.
     HandoffTargets:

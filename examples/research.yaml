@@ -4,7 +4,7 @@ Types:
   Plan:
     type: object
     properties:
-      questions: {type: array, items: {type: string, minLength: 15, maxLength: 120}, minItems: 2, maxItems: 3}
+      questions: {type: array, items: {type: string, maxLength: 120}, minItems: 2, maxItems: 3}
     required: [questions]
   Critique:
     type: object
@@ -16,7 +16,7 @@ Agents:
   plan:
     Agent:
       SystemInstructions: You plan research.
-    InputTemplate: "What three questions would a curious reader ask about this topic? {{input}}"
+    InputTemplate: "List three short questions about this topic: {{input}}"
     OutputMode: Structured
     StructuredOutputType: Plan
   investigate:

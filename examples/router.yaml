@@ -24,7 +24,7 @@ Agents:
   enquire:
     Agent:
       SystemInstructions: You write a shop's requests for feedback.
-    InputTemplate: "Write a two-sentence email to a customer that asks what we could improve about our {{read.product}}."
+    InputTemplate: "Write a two-sentence email to a customer that asks what we could improve about this product: {{read.product}}"
 Edges:
   - {From: read, To: thank, When: {Type: FieldGreaterThanOrEqual, Field: stars, Value: 4}}
   - {From: read, To: apologise, When: {Type: FieldLessThanOrEqual, Field: stars, Value: 2}}

@@ -3,7 +3,7 @@ Description: A support agent that remembers its session. A refund of more than $
 Agents:
   agent:
     Agent:
-      SystemInstructions: You are a shop's cheerful assistant. Use your tools, then state the result in one sentence.
+      SystemInstructions: You are a shop's support agent. Use your tools, then tell the customer the result in one sentence.
       Tools:
         - track_order
         - Name: refund

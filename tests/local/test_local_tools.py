@@ -74,6 +74,12 @@ async def test_strings_and_numbers_are_bounded(ask):
     assert re.fullmatch(r'\{"pi": 3\.\d{16}\}', pi.text)
 
 
+async def test_a_list_of_strings_begins_with_a_real_one(ask):
+    schema = record(questions={"type": "array", "items": {"type": "string", "maxLength": 40}, "maxItems": 1})
+    response = await ask("List three short questions about this topic: How bees make honey", **native(schema))
+    assert re.match(r"[A-Za-z]{2}", json.loads(response.text)["questions"][0])
+
+
 async def test_unfinished_json_is_an_error(ask):
     with pytest.raises(CallError, match="unfinished at its limit of 3 tokens"):
         await ask("Refund order 7 for 250", settings={"max_tokens": 3}, function_tools=[REFUND])

@@ -34,10 +34,16 @@ class Grammar:
             if not self._matcher.is_error():
                 break
         self._check()
+        self._bracket, self._bracket_and_quote = (tokenizer.tokenize_str(text)[0] for text in (" [", ' ["'))
 
     def restrict(self, logits: Logits) -> None:
         allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
         self._check()
+        if allowed[self._bracket_and_quote]:
+            # After a bare bracket the model expects a line break. Denied that, it garbles the first string.
+            best = max(logits[self._bracket], logits[self._bracket_and_quote])
+            logits[self._bracket] = -np.inf
+            logits[self._bracket_and_quote] = best
         logits[allowed[: len(logits)] == 0] = -np.inf
 
     def accept(self, token: int) -> None:

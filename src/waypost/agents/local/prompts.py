@@ -26,6 +26,16 @@ _EXAMPLE = [
     ),
     ("assistant", '{"guest": "Ada", "room": 12, "nights": 3}'),
 ]
+_TELL = "Tell me this result in one or two sentences."
+_TELLING_EXAMPLE = [
+    (
+        "user",
+        "Book room 12 for 3 nights for Ada\n\n"
+        'You called book_room with {"guest": "Ada", "room": 12, "nights": 3}. Result: {"booking": 4471}'
+        f"\n\n{_TELL}",
+    ),
+    ("assistant", "Room 12 is booked for Ada, under number 4471."),
+]
 
 
 @dataclass
@@ -58,8 +68,10 @@ class Conversation:
         return self
 
     def for_text(self) -> list[Turn]:
-        task = "Tell me this result in one or two sentences."
-        return self._prompt(_with(self.turns, "user", task) if self.has_result else self.turns)
+        if not self.has_result:
+            return self._prompt(self.turns)
+        # With no example the model denies having tools, and with earlier turns it repeats its last answer.
+        return self._prompt([*_TELLING_EXAMPLE, *_with(self.turns[-1:], "user", _TELL)])
 
     def for_output(self, schema: dict[str, Any]) -> list[Turn]:
         return self._prompt(_with(self.turns, "user", f"Answer {_shape(schema)}"))
