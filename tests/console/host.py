@@ -81,8 +81,14 @@ async def ramble(messages, info):
     yield "to the end."
 
 
+class Priced(ScriptedModel):
+    """Bears a name whose price is known."""
+
+    system, model_name = "openai", "gpt-4o"
+
+
 app.model("rambler", FunctionModel(stream_function=ramble))
-model = ScriptedModel(
+model = Priced(
     {
         "You sort messages.": {"intent": "refund", "order": 48213},
         "You answer questions.": "We ship on weekdays.",

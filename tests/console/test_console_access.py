@@ -107,6 +107,8 @@ def test_a_phone_never_scrolls_sideways(page, server, start):
     fits(page.get_by_role("link", name=run["id"]))
     page.get_by_role("link", name=run["id"]).click()
     fits(page.get_by_text("Stoneware dinner set"))
+    page.go_back()
+    expect(page.get_by_role("article")).to_have_count(0)
     page.get_by_role("link", name="Runs").click()
     fits(page.get_by_role("table"))
     page.get_by_role("link", name=run["id"]).click()

@@ -48,6 +48,7 @@ def test_start_watch_edit_approve_and_fork(page, server):
     node(page, "settle").click()
     usage = server.get("/v1/runs/ticket-1/visits?node=settle").json()["items"][0]["usage"]
     expect(panel).to_contain_text(f"{usage['input_tokens']} in, {usage['output_tokens']} out")
+    expect(panel).to_contain_text(f"${usage['cost']:.2g}")
     for text in ("My plates are broken.", "settle calls find_order", "Stoneware dinner set", "Took"):
         expect(panel).to_contain_text(text)
 
@@ -58,7 +59,7 @@ def test_start_watch_edit_approve_and_fork(page, server):
     click(page, "Close")
     step.get_by_role("button", name="Fork from here").click()
     form.get_by_label("Change an output").select_option(label="settle.answer")
-    form.get_by_role("textbox", name="settle.answer").fill("New plates are on their way.")
+    form.get_by_role("group", name="settle.answer").get_by_label("Value").fill("New plates are on their way.")
     click(page, "Fork")
     expect(panel).to_contain_text("Dear customer: New plates are on their way.")
     expect(page.get_by_role("link", name="ticket-1")).to_be_visible()
@@ -150,6 +151,9 @@ def test_big_runs_are_paged(page, watch):
 
     watch("Map", list(range(2000)))
     expect(node(page, "each")).to_contain_text("2,000/2,000")
+    expect(page.get_by_role("tabpanel")).not_to_contain_text("1999")
+    page.get_by_role("button", name="Show all").first.click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("1999")
     node(page, "each").click()
     expect(page.locator(".visit")).to_have_count(50)
     click(page, "Next")

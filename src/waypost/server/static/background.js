@@ -9,7 +9,7 @@ import { facts, fold, loading, problemBox, runLink, section, valueBox } from "./
 const MOST_RESULTS = 20;
 
 async function askingVisit({ run_id, node, id }) {
-  for (let cursor; cursor !== null; ) {
+  for (let cursor; cursor !== null;) {
     const page = await get(path`/runs/${run_id}/visits`, { node, status: "waiting", cursor, limit: 200 });
     const found = page.items.find((visit) => visit.requests.includes(id));
     if (found) return found;
@@ -25,7 +25,9 @@ async function earlierTurns({ session }) {
 function results(run, open) {
   const latest = Object.entries(run.outputs).slice(-MOST_RESULTS);
   // `result` repeats a structured output's value, whole.
-  const shown = latest.map(([node, { result, ...outputs }]) => section(node, valueBox(Object.keys(outputs).length ? outputs : result)));
+  const shown = latest.map(([node, { result, ...outputs }]) =>
+    section(node, valueBox(Object.keys(outputs).length ? outputs : result)),
+  );
   return latest.length > 0 && fold("Results so far", open, () => h("div.stack", {}, shown));
 }
 
@@ -41,10 +43,14 @@ export function background(signal, request) {
       section("Run input", valueBox(run.input)),
       Object.keys(run.context).length > 0 && section("Context", valueBox(run.context)),
       threads.map(([name, messages]) =>
-        fold(`Earlier in this session${threads.length > 1 ? `: ${name}` : ""}`, threads.length === 1, () => transcript("Agent", messages)),
+        fold(`Earlier in this session${threads.length > 1 ? `: ${name}` : ""}`, threads.length === 1, () =>
+          transcript("Agent", messages),
+        ),
       ),
       results(run, !spoke),
-      spoke ? section("Conversation", transcript(visit.node, visit.transcript)) : visit?.index != null && section("Item", valueBox(visit.input)),
+      spoke
+        ? section("Conversation", transcript(visit.node, visit.transcript))
+        : visit?.index != null && section("Item", valueBox(visit.input)),
     );
   });
   return h("section.card.padded.stack", { "aria-label": "What led to this" }, problem, body);

@@ -4,7 +4,7 @@ import { may } from "./access.js";
 import { get, path, post } from "./api.js";
 import { button, fill, h, sync } from "./dom.js";
 import { editor, labelled } from "./form.js";
-import { count, exactly } from "./format.js";
+import { count, clock } from "./format.js";
 import { pretty } from "./json.js";
 import { freshId } from "./runs.js";
 import { attempt, badge, dialog, loading, pager, problemBox, runHref, section, valueBox } from "./widgets.js";
@@ -26,12 +26,17 @@ async function forkDialog(checkpoint) {
   function add() {
     if (!picker.value) return;
     const [name, value] = outputs[picker.value];
-    changes.set(name, { value, form: editor(name, {}, value) });
-    forms.append(changes.get(name).form.element);
+    changes.set(name, { value, form: editor("Value", {}, value) });
+    forms.append(h("fieldset", {}, h("legend", {}, name), changes.get(name).form.element));
     picker.selectedOptions[0].remove();
     picker.value = "";
   }
-  const picker = h("select", {}, h("option", { value: "" }, "Choose…"), outputs.map(([name], i) => h("option", { value: i }, name)));
+  const picker = h(
+    "select",
+    {},
+    h("option", { value: "" }, "Choose…"),
+    outputs.map(([name], i) => h("option", { value: i }, name)),
+  );
   async function submit() {
     const edits = [...changes].map(([name, { value, form }]) => [name, form.read(), value]);
     const set = Object.fromEntries(edits.filter(([, now, before]) => pretty(now) !== pretty(before)));
@@ -41,7 +46,11 @@ async function forkDialog(checkpoint) {
   picker.addEventListener("change", add);
   dialog(
     { title: `Fork from step ${count(checkpoint.step)}`, action: "Fork", submit },
-    h("p.muted", {}, "A new run goes on from this checkpoint, and makes every later model and tool call again. This run stays as it is."),
+    h(
+      "p.muted",
+      {},
+      "A new run goes on from this checkpoint, and makes every later model and tool call again. This run stays as it is.",
+    ),
     outputs.length > 0 && labelled("Change an output", picker, null, true),
     forms,
     labelled("New run's id", id, null, true),
@@ -54,7 +63,9 @@ async function stateDialog(checkpoint) {
   dialog(
     { title: `Step ${count(checkpoint.step)}` },
     h("div.row", {}, badge(state.status), h("code.muted", {}, checkpoint.id)),
-    latest.length ? latest.map(([node, outputs]) => section(node, valueBox(outputs))) : h("p.muted", {}, "No node has an output yet."),
+    latest.length
+      ? latest.map(([node, outputs]) => section(node, valueBox(outputs)))
+      : h("p.muted", {}, "No node has an output yet."),
   );
 }
 
@@ -65,17 +76,28 @@ export function checkpointsPanel(run, story) {
   function row(checkpoint) {
     const step = `Step ${count(checkpoint.step)}`;
     const action = (label, open) =>
-      Object.assign(button(label, attempt(problem, () => open(checkpoint)), ".small"), { ariaLabel: `${label}: ${step}` });
+      Object.assign(
+        button(
+          label,
+          attempt(problem, () => open(checkpoint)),
+          ".link",
+        ),
+        { ariaLabel: `${label}: ${step}` },
+      );
     return h(
       "li",
       {},
-      h("div", {}, h("span", {}, checkpoint.told || step), h("small", {}, `${step} · ${exactly(checkpoint.created_at)}`)),
+      h("div", {}, h("span", {}, checkpoint.told || step), h("small", {}, `${step} · ${clock(checkpoint.created_at)}`)),
       h("span.actions.end", {}, action("View", stateDialog), may("admin") && action("Fork from here", forkDialog)),
     );
   }
   function draw() {
     const from = pages.cursor ?? 0;
-    sync(list, all.slice(from, from + PAGE).map((each) => ({ ...each, told: story.describe(each) })), row);
+    sync(
+      list,
+      all.slice(from, from + PAGE).map((each) => ({ ...each, told: story.describe(each) })),
+      row,
+    );
     pages.loaded(from + PAGE < all.length ? from + PAGE : null);
   }
   async function load() {

@@ -23,8 +23,7 @@ export function fill(element, ...children) {
   return element;
 }
 
-export const button = (label, onclick, style = "") =>
-  h(`button.button${style}`, { type: "button", onclick }, label);
+export const button = (label, onclick, style = "") => h(`button.button${style}`, { type: "button", onclick }, label);
 
 let ids = 0;
 export const newId = () => `id-${++ids}`;
@@ -57,5 +56,5 @@ export function sync(parent, items, draw, keyOf = (item) => item.id) {
   (refocus?.querySelector(FOCUSABLE) ?? refocus)?.focus({ preventScroll: true });
 }
 
-/** Like `sync`, for one value. */
-export const syncOne = (parent, value, draw) => sync(parent, [value], draw, () => "");
+/** Like `sync`, for one value. A falsy one shows nothing. */
+export const syncIf = (parent, value, draw) => sync(parent, value ? [value] : [], draw, () => "");

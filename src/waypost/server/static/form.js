@@ -28,7 +28,11 @@ function resolve(schema, root, hops = 0) {
   const options = anyOf ?? oneOf ?? allOf ?? (Array.isArray(rest.type) ? rest.type.map((type) => ({ type })) : []);
   const real = options.filter((option) => option.type !== "null");
   if (real.length !== 1) return rest;
-  return resolve({ ...real[0], ...rest, type: real[0].type ?? rest.type, nullable: options.length > 1 }, root, hops + 1);
+  return resolve(
+    { ...real[0], ...rest, type: real[0].type ?? rest.type, nullable: options.length > 1 },
+    root,
+    hops + 1,
+  );
 }
 
 function builderFor({ schema, value, depth }) {
@@ -56,7 +60,11 @@ function field(spec) {
   const { element, read } = builder(resolved);
   let touched = false;
   element.addEventListener("input", () => (touched = true));
-  return { element, builder, read: (draft) => (touched || (spec.required && value === undefined) ? read(draft) : value) };
+  return {
+    element,
+    builder,
+    read: (draft) => (touched || (spec.required && value === undefined) ? read(draft) : value),
+  };
 }
 
 /** A field of one control. A `draft` may leave out what is required. */
@@ -80,7 +88,10 @@ function text(spec) {
 function number(spec) {
   const control = h("input", { value: spec.value == null ? "" : pretty(spec.value), autocomplete: "off" });
   return single(spec, control, (typed) => {
-    const digits = typed.trim().replace(/^\+/, "").replace(/^(-?)\./, "$10.");
+    const digits = typed
+      .trim()
+      .replace(/^\+/, "")
+      .replace(/^(-?)\./, "$10.");
     if (/^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i.test(digits)) return parse(digits);
     throw invalid(control, `${spec.label} must be a number, such as 1200 or 12.5.`);
   });
@@ -89,7 +100,8 @@ function number(spec) {
 function choice(spec) {
   const { schema, value } = spec;
   const options = schema.enum ?? ("const" in schema ? [schema.const] : [true, false]);
-  const name = (option) => (typeof option === "boolean" ? (option ? "Yes" : "No") : typeof option === "string" ? option : pretty(option));
+  const name = (option) =>
+    typeof option === "boolean" ? (option ? "Yes" : "No") : typeof option === "string" ? option : pretty(option);
   const control = h(
     "select",
     {},
@@ -111,7 +123,13 @@ function json(spec) {
 }
 
 const group = ({ label, schema, depth }, ...children) =>
-  h("fieldset.stack", {}, depth > 0 && h("legend", {}, label), depth > 0 && schema.description && h("small", {}, schema.description), children);
+  h(
+    "fieldset.stack",
+    {},
+    depth > 0 && h("legend", {}, label),
+    depth > 0 && schema.description && h("small", {}, schema.description),
+    children,
+  );
 
 const part = ({ root, depth, fresh }, spec) => field({ root, depth: depth + 1, fresh, ...spec });
 
@@ -122,7 +140,10 @@ function object(spec) {
     return [key, part(spec, { schema, label, required, value: own(spec.value, key) })];
   });
   return {
-    element: group(spec, fields.map(([, each]) => each.element)),
+    element: group(
+      spec,
+      fields.map(([, each]) => each.element),
+    ),
     // What the schema does not name is kept as it was.
     read: (draft) => ({ ...spec.value, ...Object.fromEntries(fields.map(([key, each]) => [key, each.read(draft)])) }),
   };
@@ -142,10 +163,17 @@ function list(spec) {
     rows.append(row);
     return row;
   }
-  const more = button("Add", () => (add().querySelector("input, textarea, select, button").focus(), changed()), ".small");
+  const more = button(
+    "Add",
+    () => (add().querySelector("input, textarea, select, button").focus(), changed()),
+    ".small",
+  );
   more.ariaLabel = `Add to ${spec.label}`;
   for (const value of spec.value ?? []) add(value);
-  return { element: group(spec, rows, h("div", {}, more)), read: (draft) => [...items].map((item) => item.read(draft)) };
+  return {
+    element: group(spec, rows, h("div", {}, more)),
+    read: (draft) => [...items].map((item) => item.read(draft)),
+  };
 }
 
 /** The form for a value, which can also be written as JSON. Where neither says what it is, it is text. */

@@ -34,11 +34,13 @@ const UNITS = { day: 86400, hour: 3600, minute: 60 };
 function relative(at) {
   const seconds = (Date.parse(at) - Date.now()) / 1000;
   const unit = Object.keys(UNITS).find((name) => Math.abs(seconds) >= UNITS[name]);
-  if (unit) return RELATIVE.format(Math.trunc(seconds / UNITS[unit]), unit);
+  if (unit) return RELATIVE.format(Math.round(seconds / UNITS[unit]), unit);
   return seconds > 5 ? "in under a minute" : "just now";
 }
 
 export const exactly = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const clock = (at) =>
+  new Date(at).toDateString() === new Date().toDateString() ? new Date(at).toLocaleTimeString() : exactly(at);
 export const ago = (at) => h("time", { datetime: at, title: exactly(at) }, relative(at));
 
 setInterval(() => {

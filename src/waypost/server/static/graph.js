@@ -7,7 +7,7 @@ import { empty, loading, mark } from "./widgets.js";
 
 const MOST = { nodes: 600, edges: 1500 };
 const PATIENCE_MS = 20_000;
-const SMALLEST_FIT = 0.75;
+const SMALLEST_FIT = 0.55;
 const URGENT = ["failed", "waiting", "running"];
 
 // The page's content security policy lets a script start a worker only through this, which knows one URL.
@@ -27,20 +27,33 @@ function layOut(graph, signal) {
 /** Lines that are not edges: to a node's fallback, and to where its child workflow begins. */
 function links({ nodes, edges }) {
   const entered = new Set([...edges.map((edge) => edge.target), ...nodes.map((node) => node.fallback)]);
-  const children = Map.groupBy(nodes.filter((node) => node.parent !== null), ({ parent, tool }) => `${parent}/${tool}`);
+  const children = Map.groupBy(
+    nodes.filter((node) => node.parent !== null),
+    ({ parent, tool }) => `${parent}/${tool}`,
+  );
   const entries = [...children.values()].flatMap((child) => {
     const first = child.filter((node) => !entered.has(node.id));
     return first.length ? first : [child[0]];
   });
   return [
-    ...nodes.filter((node) => node.fallback !== null).map((node) => ({ source: node.id, target: node.fallback, condition: "on error" })),
-    ...entries.map((node) => ({ source: node.parent, target: node.id, condition: node.tool === null ? "runs" : `calls ${node.tool}` })),
+    ...nodes
+      .filter((node) => node.fallback !== null)
+      .map((node) => ({ source: node.id, target: node.fallback, condition: "on error" })),
+    ...entries.map((node) => ({
+      source: node.parent,
+      target: node.id,
+      condition: node.tool === null ? "runs" : `calls ${node.tool}`,
+    })),
   ];
 }
 
 const clamp = (least, value, most) => Math.min(most, Math.max(least, value));
-const sizeOf = (node) => ({ width: clamp(node.for_each === null ? 156 : 216, 56 + 8 * node.name.length, 240), height: 52 });
-const labelSize = ({ condition }) => (condition ? { width: Math.min(190, 14 + 6.4 * condition.length), height: 18 } : {});
+const sizeOf = (node) => ({
+  width: clamp(node.for_each === null ? 156 : 216, 56 + 8 * node.name.length, 240),
+  height: 52,
+});
+const labelSize = ({ condition }) =>
+  condition ? { width: Math.min(190, 14 + 6.4 * condition.length), height: 18 } : {};
 
 /** Where an edge meets a node: its top or its bottom, whichever faces the edge's nearest bend. */
 function port(box, bend) {
@@ -51,7 +64,8 @@ function port(box, bend) {
 
 /** A line through the layout's bends, upright at each, and an arrow at its end. */
 function curve(from, bends, to, direct) {
-  const arrow = (x, y, degrees) => svg("path", { d: "M-7 -4L-1 0L-7 4", transform: `translate(${x} ${y}) rotate(${degrees})` });
+  const arrow = (x, y, degrees) =>
+    svg("path", { d: "M-7 -4L-1 0L-7 4", transform: `translate(${x} ${y}) rotate(${degrees})` });
   if (from === to) {
     const [x, y] = [from.x + from.width / 2, from.y];
     return [svg("path", { d: `M${x} ${y - 14}c34 -6 34 34 0 28` }), arrow(x, y + 14, 180)];
@@ -78,7 +92,10 @@ function caption({ status, visits }, items) {
 }
 
 function nodeButton(node, box, onclick) {
-  const element = placed(h("button.node", { type: "button", tabindex: -1, title: `${node.id} (${node.kind})`, onclick }), box);
+  const element = placed(
+    h("button.node", { type: "button", tabindex: -1, title: `${node.id} (${node.kind})`, onclick }),
+    box,
+  );
   let drawn;
   function show(state, items, chosen) {
     const words = caption(state, items);
@@ -96,7 +113,9 @@ function edgeLine(edge, route, from, to) {
   // A lone bend is there for a label. Without one, a single sweep looks better.
   const bends = route.points.slice(1, -1);
   const line = svg("g", { class: "edge" }, curve(from, bends, to, bends.length === 1 && !edge.condition));
-  const label = edge.condition && placed(h("span.condition.line", { title: edge.condition }, edge.condition), { x: route.x, y: route.y });
+  const label =
+    edge.condition &&
+    placed(h("span.condition.line", { title: edge.condition }, edge.condition), { x: route.x, y: route.y });
   const show = (taken) => [line, label].forEach((part) => part?.classList.toggle("taken", taken));
   return { edge, line, label, show };
 }
@@ -112,7 +131,14 @@ function rove(canvas, nodes) {
     target.tabIndex = 0;
   });
   canvas.addEventListener("keydown", (event) => {
-    const to = { ArrowDown: at + 1, ArrowRight: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, Home: 0, End: order.length - 1 }[event.key];
+    const to = {
+      ArrowDown: at + 1,
+      ArrowRight: at + 1,
+      ArrowUp: at - 1,
+      ArrowLeft: at - 1,
+      Home: 0,
+      End: order.length - 1,
+    }[event.key];
     if (to === undefined) return;
     event.preventDefault();
     order[to]?.focus();
@@ -121,17 +147,24 @@ function rove(canvas, nodes) {
 
 export function graphView(signal, runId, story, onchoose) {
   const [canvas, viewport] = [h("div.canvas"), h("div.viewport", {}, loading())];
-  const zoomButton = (sign, label, factor) => Object.assign(button(sign, () => zoom(scale * factor), ".small"), { ariaLabel: label });
+  const zoomButton = (sign, label, factor) =>
+    Object.assign(
+      button(sign, () => zoom(scale * factor), ".small"),
+      { ariaLabel: label },
+    );
   const tally = h("small");
   const zooms = h("span.row", { hidden: true }, zoomButton("−", "Zoom out", 0.8), zoomButton("+", "Zoom in", 1.25));
   let [nodes, lines, scale, asked, latest] = [[], [], 1, false, null];
 
   function zoom(to) {
-    const middle = [viewport.scrollLeft + viewport.clientWidth / 2, viewport.scrollTop + viewport.clientHeight / 2].map((at) => at / scale);
+    const middle = [viewport.scrollLeft + viewport.clientWidth / 2, viewport.scrollTop + viewport.clientHeight / 2].map(
+      (at) => at / scale,
+    );
     canvas.style.zoom = scale = clamp(0.1, to, 1.6);
     centre(...middle);
   }
-  const centre = (x, y) => viewport.scrollTo(x * scale - viewport.clientWidth / 2, y * scale - viewport.clientHeight / 2);
+  const centre = (x, y) =>
+    viewport.scrollTo(x * scale - viewport.clientWidth / 2, y * scale - viewport.clientHeight / 2);
 
   function show(run, chosen) {
     latest = [run, chosen];
@@ -147,22 +180,47 @@ export function graphView(signal, runId, story, onchoose) {
   async function draw(graph) {
     const edges = [...graph.edges, ...links(graph)];
     const place = new Map(graph.nodes.map((node, i) => [node.id, i]));
-    const joins = edges.map((edge) => ({ from: place.get(edge.source), to: place.get(edge.target), label: labelSize(edge) }));
+    const joins = edges.map((edge) => ({
+      from: place.get(edge.source),
+      to: place.get(edge.target),
+      label: labelSize(edge),
+    }));
     const fits = graph.nodes.length <= MOST.nodes && edges.length <= MOST.edges;
     const layout = fits && (await layOut({ nodes: graph.nodes.map(sizeOf), edges: joins }, signal));
     if (!layout) {
       const size = `${plural(graph.nodes.length, "node")} and ${plural(graph.edges.length, "edge")}`;
-      return fill(viewport, empty("This graph cannot be drawn", `It has ${size}. Find a node, or all with one status, under Visits.`));
+      return fill(
+        viewport,
+        empty("This graph is too large to draw", `It has ${size}. Find a node, or all with one status, under Visits.`),
+      );
     }
     nodes = graph.nodes.map((node, i) => nodeButton(node, layout.nodes[i], () => onchoose(node.id)));
-    lines = edges.map((edge, i) => edgeLine(edge, layout.edges[i], layout.nodes[joins[i].from], layout.nodes[joins[i].to]));
-    const drawing = svg("svg", { "aria-hidden": "true" }, lines.map(({ line }) => line));
-    fill(viewport, fill(placed(canvas, layout), drawing, lines.map(({ label }) => label), nodes.map(({ element }) => element)));
+    lines = edges.map((edge, i) =>
+      edgeLine(edge, layout.edges[i], layout.nodes[joins[i].from], layout.nodes[joins[i].to]),
+    );
+    const drawing = svg(
+      "svg",
+      { "aria-hidden": "true" },
+      lines.map(({ line }) => line),
+    );
+    fill(
+      viewport,
+      fill(
+        placed(canvas, layout),
+        drawing,
+        lines.map(({ label }) => label),
+        nodes.map(({ element }) => element),
+      ),
+    );
     rove(canvas, nodes);
     show(...latest);
     zooms.hidden = false;
-    const room = Math.min((viewport.clientWidth - 34) / layout.width, (viewport.clientHeight - 34) / layout.height + 0.001);
-    zoom(clamp(SMALLEST_FIT, room, 1));
+    // What cannot be made to fit is left at a size that is easy to read, and scrolls.
+    const fit = (room, size) => (room / size < SMALLEST_FIT ? 1 : room / size);
+    const margin = 2 * parseFloat(getComputedStyle(viewport).paddingLeft) + 1;
+    zoom(
+      Math.min(1, fit(viewport.clientWidth - margin, layout.width), fit(viewport.clientHeight - margin, layout.height)),
+    );
     const urgent = URGENT.map((status) => nodes.find(({ element }) => element.dataset.status === status)).find(Boolean);
     const { x, y } = (urgent ?? nodes[0]).box;
     centre(x, y);

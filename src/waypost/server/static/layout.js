@@ -11,5 +11,10 @@ onmessage = ({ data: { nodes, edges } }) => {
   named.forEach((edge, i) => graph.setEdge(edge, { ...edges[i].label, labelpos: "c" }));
   layout(graph);
   const { width, height } = graph.graph();
-  postMessage({ width, height, nodes: nodes.map((_, i) => graph.node(`n${i}`)), edges: named.map((edge) => graph.edge(edge)) });
+  postMessage({
+    width,
+    height,
+    nodes: nodes.map((_, i) => graph.node(`n${i}`)),
+    edges: named.map((edge) => graph.edge(edge)),
+  });
 };

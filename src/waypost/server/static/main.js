@@ -35,7 +35,11 @@ function route() {
 async function enter() {
   await identify();
   nav.hidden = false;
-  fill(who, h("span.muted.line", {}, `${me.name} · ${me.roles.join(", ")}`), token.get() && button("Sign out", signOut, ".small"));
+  fill(
+    who,
+    h("span.muted.line", {}, `${me.name} · ${me.roles.join(", ")}`),
+    token.get() && button("Sign out", signOut, ".small"),
+  );
   route();
 }
 
@@ -43,7 +47,10 @@ function signOut() {
   token.forget();
   nav.hidden = true;
   fill(who);
-  const [secret, problem] = [h("input", { type: "password", required: true, autocomplete: "current-password" }), problemBox()];
+  const [secret, problem] = [
+    h("input", { type: "password", required: true, autocomplete: "current-password" }),
+    problemBox(),
+  ];
   const onsubmit = attempt(problem, async () => {
     const typed = secret.value.trim();
     if (/[^ -~]/.test(typed)) throw new Error("A token has only ASCII characters. Check what you pasted.");

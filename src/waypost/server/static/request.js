@@ -52,28 +52,56 @@ function heading(request) {
 function answerForm(request, send) {
   const words = KINDS[request.kind];
   const revises = words.shows === words.takes;
-  const [body, actions, problem, comment] = [h("div.stack"), h("div.actions"), problemBox(), h("textarea", { rows: 1 })];
+  const [body, actions, problem, comment] = [
+    h("div.stack"),
+    h("div.actions"),
+    problemBox(),
+    h("textarea", { rows: 1 }),
+  ];
   const sending = (answer) => attempt(problem, () => send({ ...answer(), comment: comment.value.trim() || undefined }));
-  const reject = button(words.no, sending(() => ({ decision: "reject" })), ".danger.push");
+  const reject = button(
+    words.no,
+    sending(() => ({ decision: "reject" })),
+    ".danger.push",
+  );
   function look() {
-    const edit = words.edit && button(words.edit, () => (write(), body.querySelector("input, textarea, select")?.focus()));
+    const edit =
+      words.edit && button(words.edit, () => (write(), body.querySelector("input, textarea, select")?.focus()));
     fill(problem);
     fill(body, subject(request));
-    fill(actions, button(words.yes, sending(() => ({ decision: "approve" })), ".primary"), edit, reject);
+    fill(
+      actions,
+      button(
+        words.yes,
+        sending(() => ({ decision: "approve" })),
+        ".primary",
+      ),
+      edit,
+      reject,
+    );
     return edit;
   }
   function write() {
     const form = editor(words.takes, request.schema, revises ? request.value : undefined);
     function answer() {
       const value = form.read();
-      return revises && pretty(value) === pretty(request.value) ? { decision: "approve" } : { decision: "approve", value };
+      return revises && pretty(value) === pretty(request.value)
+        ? { decision: "approve" }
+        : { decision: "approve", value };
     }
     const back = words.yes && button("Undo", () => look().focus());
     fill(body, !revises && subject(request), form.element);
     fill(actions, button(words.edited, sending(answer), ".primary"), back, reject);
   }
   words.yes ? look() : write();
-  return h("form.stack", { onsubmit: (event) => event.preventDefault() }, body, labelled("Comment", comment, null, true), problem, actions);
+  return h(
+    "form.stack",
+    { onsubmit: (event) => event.preventDefault() },
+    body,
+    labelled("Comment", comment, null, true),
+    problem,
+    actions,
+  );
 }
 
 function onlyLook(request) {

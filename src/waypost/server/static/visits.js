@@ -49,7 +49,12 @@ export function visitsPanel(run, onchange) {
   const [list, nothing, pages] = [h("div.visits"), h("div", {}, loading()), pager(onchange)];
   const all = (words) => h("option", { value: "" }, words);
   const node = h("select", { "aria-label": "Node", onchange: restart });
-  const status = h("select", { "aria-label": "Status", onchange: restart }, all("All statuses"), STATUSES.map((value) => h("option", { value }, capital(value))));
+  const status = h(
+    "select",
+    { "aria-label": "Status", onchange: restart },
+    all("All statuses"),
+    STATUSES.map((value) => h("option", { value }, capital(value))),
+  );
   function restart() {
     sync(list, []);
     fill(nothing, loading());
@@ -61,14 +66,18 @@ export function visitsPanel(run, onchange) {
     const { items, next } = await get(path`/runs/${run}/visits`, asked);
     if (JSON.stringify(asked) !== JSON.stringify(query())) return;
     sync(list, items, (visit, old) => row(visit, old?.open ?? (items.length === 1 && Boolean(asked.node))));
-    fill(nothing, !items.length && empty("No visits", asked.status ? "None has this status." : "Nothing has run here so far."));
+    fill(
+      nothing,
+      !items.length && empty("No visits", asked.status ? "None has this status." : "Nothing has run here so far."),
+    );
     pages.loaded(next);
   }
   return {
     load,
     element: h("div.stack", {}, h("div.filters", {}, node, status), list, nothing, pages.element),
     node: () => node.value,
-    offer: (names) => sync(node, ["", ...names], (name) => (name ? h("option", { value: name }, name) : all("All nodes")), String),
+    offer: (names) =>
+      sync(node, ["", ...names], (name) => (name ? h("option", { value: name }, name) : all("All nodes")), String),
     choose(name) {
       [node.value, status.value] = [name, ""];
       restart();

@@ -26,8 +26,10 @@ export const badge = (status, words = capital(status)) =>
 
 export const runHref = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const runLink = (id) => h("a", { href: runHref(id) }, id);
-export const empty = (title, text, action) => h("div.empty", {}, h("strong", {}, title), text && h("p", {}, text), action);
-export const loading = () => h("div.empty.loading", {}, h("span", { "aria-hidden": "true" }, mark("running")), "Loading…");
+export const empty = (title, text, action) =>
+  h("div.empty", {}, h("strong", {}, title), text && h("p", {}, text), action);
+export const loading = () =>
+  h("div.empty.loading", {}, h("span", { "aria-hidden": "true" }, mark("running")), "Loading…");
 export const section = (title, ...children) => h("section.part", {}, h("h3", {}, title), children);
 export const problemBox = () => h("p.notice", { role: "alert", "data-status": "failed" });
 
@@ -54,12 +56,14 @@ export function fold(title, open, draw) {
 }
 
 const MOST_CHARACTERS = 4000;
+const MOST_LINES = 24;
 const MOST_ROWS = 40;
 
 function clipped(selector, text) {
-  if (text.length <= MOST_CHARACTERS) return h(selector, {}, text);
-  const more = button(`Show all ${count(text.length)} characters`, () => fill(block, text), ".small");
-  const block = h(selector, {}, text.slice(0, MOST_CHARACTERS), "…\n", more);
+  const head = text.slice(0, MOST_CHARACTERS).split("\n", MOST_LINES).join("\n");
+  if (head === text) return h(selector, {}, text);
+  const more = button(`Show all ${count(text.length)} characters`, () => fill(block, text).focus(), ".small");
+  const block = h(selector, { tabindex: -1 }, head, "…\n", more);
   return block;
 }
 
@@ -68,7 +72,11 @@ export function valueView(value, nested = false) {
   if (typeof value === "string" && value.trim()) return clipped("div.text", legible(value));
   const rows = typeOf(value) === "object" && !nested ? Object.entries(value) : [];
   if (!rows.length || rows.length > MOST_ROWS) return clipped("div.json", legible(pretty(value)));
-  return h("dl.rows", {}, rows.map(([key, item]) => [h("dt", {}, legible(key)), h("dd", {}, valueView(item, true))]));
+  return h(
+    "dl.rows",
+    {},
+    rows.map(([key, item]) => [h("dt", {}, legible(key)), h("dd", {}, valueView(item, true))]),
+  );
 }
 
 export const valueBox = (value) => h("div.box", {}, valueView(value));
@@ -79,6 +87,12 @@ export function toast(message) {
   const box = fill(document.getElementById("toast"), message);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill(box), 4000);
+}
+
+function blame(control) {
+  control.ariaInvalid = true;
+  control.addEventListener("input", () => (control.ariaInvalid = null), { once: true });
+  control.focus();
 }
 
 /** A listener that runs `action` one at a time, and shows what goes wrong in `problem`. */
@@ -94,7 +108,7 @@ export function attempt(problem, action) {
       await action(event);
     } catch (error) {
       fill(problem, error.message);
-      error.control?.focus();
+      if (error.control) blame(error.control);
     } finally {
       busy = problem.parentElement.ariaBusy = false;
     }
@@ -121,10 +135,10 @@ export function dialog({ title, action, style = ".primary", submit }, ...body) {
 /** `panels` maps each tab's name to its `{element}`. `onchange` is called once another is showing. */
 export function tabs(panels, onchange) {
   const names = Object.keys(panels);
-  const buttons = names.map((name) =>
-    h("button", { role: "tab", id: newId(), onclick: () => choose(name) }, name),
+  const buttons = names.map((name) => h("button", { role: "tab", id: newId(), onclick: () => choose(name) }, name));
+  const bodies = names.map((name, i) =>
+    h("div", { role: "tabpanel", "aria-labelledby": buttons[i].id }, panels[name].element),
   );
-  const bodies = names.map((name, i) => h("div", { role: "tabpanel", "aria-labelledby": buttons[i].id }, panels[name].element));
   function show(name) {
     self.current = name;
     names.forEach((each, i) => {
@@ -140,9 +154,12 @@ export function tabs(panels, onchange) {
   function onkeydown(event) {
     const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[event.key];
     const next = (names.indexOf(self.current) + step) % names.length;
-    if (step) buttons[next].focus(), choose(names[next]);
+    if (step) (buttons[next].focus(), choose(names[next]));
   }
-  const self = { choose, element: h("section.card", {}, h("div.tabs", { role: "tablist", onkeydown }, buttons), bodies) };
+  const self = {
+    choose,
+    element: h("section.card", {}, h("div.tabs", { role: "tablist", onkeydown }, buttons), bodies),
+  };
   show(names[0]);
   return self;
 }
