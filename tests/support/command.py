@@ -7,11 +7,14 @@ with Command(tmp_path, WAYPOST_STORE=store_url) as waypost:
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 DEADLINE = 120
@@ -54,11 +57,11 @@ class Process(subprocess.Popen):
         return self._out.read_text("utf-8")
 
     @property
-    def errors(self):
+    def log(self):
         return self._err.read_text("utf-8", "replace")
 
     def finish(self, code=None):
-        result = Result(self.wait(DEADLINE), self.output, self.errors)
+        result = Result(self.wait(DEADLINE), self.output, self.log)
         assert "Traceback" not in result.stderr, result.stderr[-3000:]
         assert code in (None, result.code), result
         return result
@@ -98,3 +101,17 @@ class Command:
     def write(self, content, name="workflow.json"):
         (self.folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
         return name
+
+
+def chain(settings=None, **nodes):
+    """A workflow of these nodes in a row. A node given as text calls the function of that name."""
+    agents = {name: {"Function": node} if isinstance(node, str) else node for name, node in nodes.items()}
+    edges = [{"From": source, "To": target} for source, target in pairwise(nodes)]
+    return {"Name": "W", "Agents": agents, "Edges": edges, "Settings": settings or {}}
+
+
+def offered(text, purpose):
+    """The arguments of the command that `text` offers under a line that ends with `purpose`."""
+    program, *arguments = shlex.split(re.search(rf"{re.escape(purpose)}\r?\n  (.*)", text)[1])
+    assert Path(program).name == "waypost"
+    return arguments

@@ -158,7 +158,7 @@ COMMANDS = {
         _flag("--no-worker", "leave the driving to `waypost worker`"),
         *_WORK,
     ], _ALL),
-    "worker": Command("serving", "Drive queued runs, fire timers, and recover from crashes", _WORK, _GOING_ON),
+    "worker": Command("serving", "Drive queued runs, fire timers, recover from crashes", _WORK, _GOING_ON),
 }  # fmt: skip
 
 _HEADINGS = {
@@ -200,9 +200,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     if name not in COMMANDS:
         hint = suggest(name, list(COMMANDS)) or " See `waypost --help`."
         raise InvalidInput(f"There is no command {without_secrets(name)!r}.{hint}")
-    # parse_intermixed_args lets INPUT follow an option, but loses a `--` that comes before all positionals.
-    parser = parser_of(name)
-    return parser.parse_intermixed_args(rest)
+    return parser_of(name).parse_intermixed_args(rest)
 
 
 def parser_of(name: str) -> ArgumentParser:

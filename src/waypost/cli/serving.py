@@ -27,10 +27,15 @@ async def worker(args: Namespace) -> None:
     async with engines.for_driving(args) as engine:
         logs.configure()
         await engine.runs(limit=1)  # A store that cannot be used is an error now, before "ready".
-        logger.info("The worker is ready, and drives up to %d runs at once", args.concurrency)
+        logger.info("The worker is ready, and drives up to %d runs at once.", args.concurrency)
+        working = asyncio.create_task(engine.work(concurrency=args.concurrency, grace=grace))
         with suppress(asyncio.CancelledError):
-            await engine.work(concurrency=args.concurrency, grace=grace)
-    logger.info("The worker has stopped")
+            await asyncio.wait([working])
+        if working.cancel():
+            logger.info("Draining. Calls in flight get %g s; another signal stops at once.", grace)
+        with suppress(asyncio.CancelledError):
+            await working
+    logger.info("The worker has stopped.")
 
 
 @engines.command

@@ -1,6 +1,5 @@
 """The commands that end runs, delete them, and mend the listing."""
 
-import sys
 import time
 from argparse import Namespace
 
@@ -8,6 +7,8 @@ from waypost.cli import engines, inputs, printing
 from waypost.cli.wording import ENDED, count
 from waypost.engine.engine import Engine
 from waypost.errors import Conflict, InvalidInput
+
+_TELL_EVERY = 2
 
 
 @engines.command
@@ -59,7 +60,7 @@ class _Tally:
         if not self._args.json:
             printing.result(run)
         is_seen = not self._args.json and printing.results_are_on_screen()
-        if not is_seen and time.monotonic() - self._told > (1 if sys.stderr.isatty() else 5):
+        if not is_seen and time.monotonic() - self._told > _TELL_EVERY:
             self._told = time.monotonic()
             printing.tell(f"{_verb(self._args)} {count(self._runs, 'run')} so far.")
 
