@@ -68,10 +68,15 @@ def test_sigterm_frees_the_run_and_a_follower_sees_it_end(cli, waypost, effects)
     assert json.loads(follower.finish(0).stdout.splitlines()[-1])["type"] == "run_ended"
 
 
-def test_a_live_driver_is_a_conflict_and_a_dead_one_is_replaced(cli, waypost, effects):
-    process = waypost.spawn("run", cli.write(chain(a="held")), "--id", "r", "--lease", "2s")
+def test_a_live_driver_is_a_conflict(cli, waypost, effects):
+    waypost.spawn("run", cli.write(chain(a="held")), "--id", "r", "--lease", "8s")
     until(effects)
     assert "Another process" in cli("resume", "r", code=4).stderr
+
+
+def test_a_dead_driver_is_replaced(cli, waypost, effects):
+    process = waypost.spawn("run", cli.write(chain(a="held")), "--id", "r", "--lease", "0.5s")
+    until(effects)
     process.kill()
     process.wait()
     Path("released").touch()

@@ -5,8 +5,10 @@ called moves, may be under way at once: the one that drives, and answers.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -124,7 +126,10 @@ class Attendant:
     async def _ask(self, request: Object) -> Object | None:
         question: asyncio.Task[Object | None] = self._watched(asking.ask(request))
         try:
-            await self._until(lambda: question.done() or request["id"] not in self._open)
+            async with asyncio.timeout(_time_left(request)):
+                await self._until(lambda: question.done() or request["id"] not in self._open)
+        except TimeoutError:
+            raise Conflict("The request has expired.") from None
         finally:
             question.cancel()
             await asyncio.wait([question])
@@ -147,6 +152,12 @@ class Attendant:
             with suppress(Conflict):
                 return await self._engine.resume(run_id, on_event=on_event)
         return await self._engine.get(run_id)
+
+
+def _time_left(request: Object) -> float | None:
+    """With a margin, so that the engine finds the deadline passed too."""
+    until = request["expires_at"]
+    return None if until is None else datetime.fromisoformat(until).timestamp() - time.time() + 0.05
 
 
 def _age(run: Run) -> tuple[bool, str]:
