@@ -9,6 +9,7 @@ from support.serving import bearer
 
 SECRET = "a-secret-0123456789"
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+PHASES = "examples,coverage,fuzzing"
 CHAT = {
     "Name": "Chat",
     "Agents": {"ask": {"Ask": {"Prompt": "?"}}, "agent": {"Agent": {"SystemInstructions": "a"}}},
@@ -22,7 +23,7 @@ def test_schemathesis_finds_nothing(launch, tmp_path):
     server.headers.update(bearer(SECRET))
     runs = {
         id: server.post("/v1/runs?wait=60", {"workflow": "Chat", "id": id, "session": id}).json()
-        for id in ("ended", "waiting", "spare")
+        for id in ("ended", "waiting", "spare", "signalled")
     }
     request = {id: run["requests"][0]["id"] for id, run in runs.items()}
     server.post(f"/v1/runs/ended/requests/{request['ended']}?wait=60", {"value": "x"})
@@ -35,7 +36,7 @@ def test_schemathesis_finds_nothing(launch, tmp_path):
         "get_checkpoint": {"path.run": "ended", "path.checkpoint": checkpoint},
         "fork_run": {"path.run": "ended", "body.checkpoint": checkpoint},
         "answer_request": {"path.run": "waiting", "path.request": request["waiting"]},
-        "signal_run": {"path.run": "waiting"},
+        "signal_run": {"path.run": "signalled"},
         "cancel_run delete_run": {"path.run": "spare"},
         "get_session": {"path.session": "ended"},
         "delete_session": {"path.session": "spare"},
@@ -44,21 +45,21 @@ def test_schemathesis_finds_nothing(launch, tmp_path):
     }
     (tmp_path / "schemathesis.toml").write_text(
         "".join(
-            f"[[operations]]\ninclude-operation-id = {json.dumps(operations.split())}\n[operations.parameters]\n"
+            f"[[operations]]\ninclude-operation-id = {json.dumps(operations.split())}\n"
+            + "[operations.parameters]\n"
             + "".join(f'"{name}" = "{value}"\n' for name, value in parameters.items())
             for operations, parameters in known.items()
         )
     )
     options = f"--checks {CHECKS} --seed 5 --max-examples 10 --generation-database none --no-color"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-    command += [*options.split(), "--phases", "coverage,fuzzing", "-H", f"Authorization: Bearer {SECRET}"]
+    command += [*options.split(), "--phases", PHASES, "-H", f"Authorization: Bearer {SECRET}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "*"})
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr
-    print(done.stdout)
 
     lines = [line for line in map(json.loads, server.log.splitlines()) if "status" in line]
     paths = server.get("/openapi.json").json()["paths"]
     routes = {
         f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/v1")
     }
-    assert routes - {line["message"] for line in lines if line["status"] < 300} <= {"POST /v1/workflows"}
+    assert {line["message"] for line in lines if line["status"] < 300} == routes

@@ -95,16 +95,16 @@ async def test_an_empty_value_is_an_answer(open_api, value):
 async def test_odd_values_survive(open_api, sqlite_url):
     data = {ODD: [ODD, 2**200, -(2**64), 1.0]}
     api = await open_api(store=sqlite_url)
-    definition = {"Name": ODD, "Agents": {"q": {"Ask": {"Prompt": ODD}}}}
-    assert (await api.post("/v1/workflows", definition)).json()["name"] == ODD
-    run = await api.start(ODD, input=data, context=data)
-    assert (run["input"], run["context"], run["requests"][0]["prompt"]) == (data, data, ODD)
+    definition = {"Name": (name := "nul \0"), "Agents": {"q": {"Ask": {"Prompt": "{{context}}"}}}}
+    assert (await api.post("/v1/workflows", definition)).json()["name"] == name
+    run = await api.start(name, input=data, context=data)
+    assert (run["input"], run["context"], json.loads(run["requests"][0]["prompt"])) == (data,) * 3
     assert (await api.read("/v1/requests"))["items"] == run["requests"]
     ended = await api.post(answer_path(run), {"value": data, "comment": ODD, "on_behalf_of": ODD})
     assert ended.json()["output"] == data
     (answered,) = [event for event in await events(api, run["id"]) if event["type"] == "request_answered"]
     assert [answered[key] for key in ("value", "comment", "on_behalf_of", "by")] == [data, ODD, ODD, "ada"]
-    assert (await api.read("/v1/runs"))["items"][0]["workflow"] == ODD
+    assert (await api.read("/v1/runs"))["items"][0]["workflow"] == name
     assert (await api.read(f"/v1/runs/{run['id']}/visits"))["items"][0]["output"] == data
     assert refusal(await api.post("/v1/runs", {"workflow": ODD, ODD: 1})) == (422, "invalid_input")
 
@@ -284,7 +284,7 @@ async def test_every_error_is_a_problem(open_api, method, path, body, expected):
     assert await api.engine.runs() == []
 
 
-async def test_a_failing_store_makes_the_server_unready(open_api):
+async def test_a_failing_store_makes_the_server_unready(open_api, caplog):
     class Failing(MemoryStore):
         error = None
 
@@ -303,5 +303,7 @@ async def test_a_failing_store_makes_the_server_unready(open_api):
     store.error = KeyError("db.internal")
     reply = await api.get("/v1/runs/r")
     assert refusal(reply) == (500, "internal_error") and "db.internal" not in reply.text
+    logged = [record for record in caplog.records if getattr(record, "run_id", None) == "r"]
+    assert (logged[-2].error, logged[-1].exc_info[1]) == ("db.internal is down", store.error)
     store.error = None
     assert await api.read("/readyz") == {"status": "ok"}

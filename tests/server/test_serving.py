@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -137,6 +138,20 @@ def test_logs_are_structured_and_hold_no_secret(launch, model, postgres, postgre
     for secret in (SECRET, "a-wrong-one", API_KEY, postgres.password, "private words"):
         assert secret not in server.log
     assert API_KEY not in json.dumps(runs)
+
+
+def test_a_terminal_gets_plain_lines_that_cannot_steer_it():
+    program = """
+import logging
+from waypost.server import logs
+logs.configure()
+logs.configure()
+logging.getLogger("waypost").info("caf\\xe9 \\x1b[2J", extra={"run_id": "r"})
+"""
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        subprocess.run([sys.executable, "-X", "utf8", "-c", program], stderr=stderr, check=True)
+        assert shown.read(1000).decode().split()[1:] == ["INFO", "café", r"\x1b[2J", "run_id=r"]
 
 
 def test_only_serving_needs_the_extra():

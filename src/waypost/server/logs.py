@@ -13,9 +13,11 @@ _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 
 def configure() -> None:
     """Log Waypost from INFO and other code from WARNING. A host that has set up logging keeps its own."""
+    if logging.root.handlers:
+        return
     handler = logging.StreamHandler()
     handler.setFormatter(_ForPeople() if sys.stderr.isatty() else _ForMachines())
-    logging.basicConfig(handlers=[handler])
+    logging.root.addHandler(handler)
     logger = logging.getLogger("waypost")
     logger.setLevel(logger.level or logging.INFO)
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
 
 from waypost.engine.engine import Engine
 from waypost.errors import WaypostError
+from waypost.log.store import ID
 from waypost.server import bodies
 from waypost.server.access import Caller, Role
 from waypost.server.replica import Replica
@@ -75,12 +74,13 @@ class Guarded(APIRoute):
 
         async def guarded(given: Request) -> Response:
             request, began = _ReadRequest(given.scope, given.receive), time.monotonic()
+            failure = None
             try:
                 await self._admit(request, role)
                 response = await handle(request)
-            except (WaypostError, RequestValidationError, HTTPException) as error:
-                response = problem(error)
-            self._log(request, response.status_code, time.monotonic() - began)
+            except Exception as error:
+                response, failure = problem(error), error
+            self._log(request, response.status_code, time.monotonic() - began, failure)
             return response
 
         return guarded
@@ -88,20 +88,26 @@ class Guarded(APIRoute):
     async def _admit(self, request: _ReadRequest, role: Role) -> None:
         replica: Replica = request.app.state.replica
         caller = await replica.identify(request)
-        request.scope["waypost"] = Call(replica, caller, request.path_params.get("run"))
+        run = request.path_params.get("run", "")
+        request.scope["waypost"] = Call(replica, caller, run if ID.fullmatch(run) else None)
         caller.require(role)
         if self.body_field:
             request.content = await bodies.read(request)
             request.value = bodies.parse(request.content) if request.content else None
         await replica.prepare()
 
-    def _log(self, request: Request, status: int, seconds: float) -> None:
+    def _log(self, request: Request, status: int, seconds: float, failure: Exception | None) -> None:
         """The route, not the URL: people put secrets in those by mistake."""
         call: Call | None = request.scope.get("waypost")
         about: Object = {"run_id": call.run, "caller": call.caller.name} if call else {}
         about |= {"status": status, "ms": round(seconds * 1000, 1)}
-        level = logging.INFO if status < 500 else logging.WARNING
-        logger.log(level, "%s %s", request.method, self.path_format, extra=about)
+        route = f"{request.method} {self.path_format}"
+        if status < 500:
+            logger.info("%s", route, extra=about)
+        elif isinstance(failure, WaypostError):
+            logger.warning("%s", route, extra={**about, "error": failure.message})
+        else:
+            logger.error("%s", route, exc_info=failure, extra=about)
 
 
 @dataclass

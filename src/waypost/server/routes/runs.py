@@ -28,13 +28,17 @@ Wait = Annotated[
 ]
 
 
+async def _awaited(call: Call, run: str, wait: float) -> Run:
+    if wait:
+        async with call.replica.until_drained():
+            return await call.engine.get(run, wait=min(wait, MAX_WAIT))
+    return await call.engine.get(run)
+
+
 async def _settled(call: Call, run: Run, wait: float, status: int = 200) -> Reply:
     call.run = run.id
-    if wait and run.status in ("queued", "running"):
-        async with call.replica.until_drained():
-            return Reply(await call.engine.get(run.id, wait=min(wait, MAX_WAIT)), status)
-        run = await call.engine.get(run.id)
-    return Reply(run, status)
+    is_moving = run.status in ("queued", "running")
+    return Reply(await _awaited(call, run.id, wait) if wait and is_moving else run, status)
 
 
 _REPEATED: dict[int | str, Object] = {200: {"model": Run, "description": "It had been started already."}}
@@ -78,7 +82,7 @@ async def list_requests(
 
 @router.get("/runs/{run}", response_model=Run, **needs("read", 404))
 async def get_run(call: ThisCall, run: Id, wait: Wait = 0) -> Reply:
-    return await _settled(call, await call.engine.get(run), wait)
+    return Reply(await _awaited(call, run, wait))
 
 
 @router.delete("/runs/{run}", status_code=204, **needs("admin", 404, 409))

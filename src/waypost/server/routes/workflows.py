@@ -23,7 +23,8 @@ from waypost.values import Object
 router = routing.router("workflows")
 
 _FILE = {"type": "object", "description": "A workflow file. `waypost schema` prints its JSON Schema."}
-_POSTED = {"required": True, "content": {"application/json": {"schema": _FILE}}}
+_EXAMPLE = {"Name": "Greet", "Agents": {"name": {"Ask": {"Prompt": "Who is there?"}}}}
+_POSTED = {"required": True, "content": {"application/json": {"schema": _FILE, "example": _EXAMPLE}}}
 
 
 @router.post(
