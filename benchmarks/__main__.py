@@ -5,6 +5,7 @@ be on a real disk. The exit code is 1 if a measurement failed; a missed target i
 """
 
 import argparse
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -54,9 +55,14 @@ def main() -> int:
     with Lab(seconds=0.05 if options.quick else 0.4) as lab:
         if options.profile:
             (row,) = (row for row in rows(10 if options.quick else 1) if row.name == options.profile)
+            lab.fill(row.jobs[:1])
             lab.measure(row.jobs[0], profile=True)
             return 0
-        results.take(lab, chosen, options.rounds)
+        try:
+            results.take(lab, chosen, options.rounds)
+        except KeyboardInterrupt:
+            print(tables.markdown(results, chosen))
+            raise
     print(machine, "Figures are medians, ± half the range of the rounds.")
     if options.quick:
         print("These sizes are a tenth of those that the targets were set for.")
@@ -69,6 +75,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that Postgres is stopped.
     try:
         sys.exit(main())
     except KeyboardInterrupt:

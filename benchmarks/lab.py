@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -53,13 +55,23 @@ class Lab(ExitStack):
         expect([server.sql(f"SHOW {name}") for name in ("fsync", "synchronous_commit")], ["on", "on"])
         return server
 
+    def fill(self, jobs: Iterable[Job]) -> None:
+        """Nothing is timed meanwhile, so two stores are filled at once."""
+        stores = {job: self._new_store(job) for job in dict.fromkeys(jobs) if job.fill}
+
+        def fill(job: Job) -> None:
+            with suppress(subprocess.SubprocessError):  # It has said why, and `measure` will refuse the job.
+                self.execute(self._placed(replace(job, work=job.fill), stores[job]))
+                self._filled[job] = stores[job]
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(fill, sorted(stores, key=lambda job: -job.n)))
+        self.settle()
+
     def measure(self, job: Job, profile: bool = False) -> dict[str, float]:
         self._model.requests.clear()
         if job.fill and job not in self._filled:
-            filling = self._placed(replace(job, work=job.fill), self._new_store(job))
-            self.execute(filling)
-            self._filled[job] = filling.place
-            self.settle()
+            raise RuntimeError("Its store could not be filled.")
         placed = self._placed(job, self._filled.get(job) or self._new_store(job))
         figures = self._traced(placed) if job.count_fsyncs else self.execute(placed, profile)
         if job.store == "files":
@@ -70,8 +82,12 @@ class Lab(ExitStack):
         python = sys.executable if job.engine == "waypost" else PEERS_PYTHON
         command = [*under, python, "-m", "benchmarks.probe", json.dumps(asdict(job))]
         command += ["--profile"] if profile else []
-        printed = subprocess.check_output(command, env=ENVIRONMENT, cwd=self._folder, timeout=1200)
-        return json.loads(printed.splitlines()[-1])
+        done = subprocess.run(
+            command, env=ENVIRONMENT, cwd=self._folder, stdout=subprocess.PIPE, timeout=1800
+        )
+        if done.returncode:
+            raise subprocess.CalledProcessError(done.returncode, job.work)
+        return json.loads(done.stdout.splitlines()[-1])
 
     def _new_store(self, job: Job) -> str:
         if job.store == "postgres":

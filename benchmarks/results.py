@@ -21,6 +21,8 @@ class Results:
 
     def take(self, lab: Lab, rows: list[Row], rounds: int) -> None:
         """A round measures every job once, and the next goes the other way, so drift favours nobody."""
+        print("Filling the stores", file=sys.stderr)
+        lab.fill(job for row in rows for job in row.jobs)
         for turn in range(rounds):
             due = (job for row in rows if turn < row.most_rounds for job in self._contenders(row))
             for job in list(dict.fromkeys(due))[:: -1 if turn % 2 else 1]:
@@ -67,7 +69,7 @@ class Results:
     def ratio(self, row: Row) -> float | None:
         """Waypost's lead over the best peer, or the larger size's cost over the smaller's."""
         ours, other = row.jobs[0], row.jobs[1] if row.grows else self.best_peer(row)
-        if not (other and self.figures[ours] and self.figures[other]):
+        if not (other and any(self.values(row, ours)) and any(self.values(row, other))):
             return None
         return self.lead(row, other, ours) if row.grows else self.lead(row, ours, other)
 

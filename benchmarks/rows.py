@@ -33,7 +33,8 @@ class Row:
 
     @property
     def table(self) -> str:
-        return "growth" if self.grows else "contest" if self.figure else "sizing"
+        """The module that does its work: `contest`, `growth` or `sizing`."""
+        return self.jobs[0].work.partition(".")[0]
 
 
 def is_rival(job: Job) -> bool:
@@ -175,6 +176,8 @@ def _growth(size) -> list[Row]:
 
 
 def _sizing(size) -> list[Row]:
+    streams = (Job("sizing.watchers", 200),)
+
     def row(name, title, work, n, *options):
         return Row(name, title, "", "", (Job(work, size(n), "postgres", options=options),), most_rounds=3)
 
@@ -187,6 +190,7 @@ def _sizing(size) -> list[Row]:
             "sizing.agent_runs",
             128,
         ),
+        Row("streams", "200 event streams and 200 long polls, SQLite", "", "", streams, most_rounds=1),
     ]
 
 

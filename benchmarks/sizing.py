@@ -1,11 +1,13 @@
-"""What work costs a deployment on Postgres, when a worker takes it from the queue."""
+"""What a deployment pays: for work that a worker takes from Postgres, and for those who watch runs."""
 
+import asyncio
 import os
 from contextlib import suppress
 from pathlib import Path
 
 import asyncpg
 
+from benchmarks import streams
 from benchmarks.engines.waypost import agent_of, chain_of, engine_for, output_of
 from benchmarks.growth import drained, queue, working
 from benchmarks.job import Stopwatch, expect
@@ -25,6 +27,10 @@ async def steps(job):
 async def agent_runs(job):
     workflow, wanted = agent_of(job, TOOL_CALLS).build(), f"{TOOL_CALLS} results, streamed"
     return await _cost(job, workflow, str(TOOL_CALLS), wanted, units=job.n)
+
+
+async def watchers(job):
+    return await asyncio.to_thread(streams.measure)
 
 
 async def _cost(job, workflow, given, wanted, units):

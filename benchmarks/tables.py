@@ -38,6 +38,12 @@ def _table(title: str, head: list[str], lines: list[list[str]]) -> str:
     return f"## {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in cells) if lines else ""
 
 
+def _streams(title: str, cases: dict[str, dict[str, float]]) -> str:
+    names = list(max(cases.values(), key=len))
+    lines = [[case, *(str(figures.get(name, "")) for name in names)] for case, figures in cases.items()]
+    return _table(title, ["Watching", *names], lines).replace("_", " ")
+
+
 def _target(row: Row) -> str:
     if row.between:
         least, most = row.between
@@ -63,6 +69,7 @@ def markdown(results: Results, rows: list[Row]) -> str:
         return [_summary([figures[name] for figures in results.figures[job]]) for name in _SIZING]
 
     contest, growth, sizing = ([r for r in rows if r.table == t] for t in ("contest", "growth", "sizing"))
+    streams = [sizing.pop()] if sizing and sizing[-1].name == "streams" else []
     tables = [
         _table(
             "Beside the peers",
@@ -77,6 +84,7 @@ def markdown(results: Results, rows: list[Row]) -> str:
         _table(
             "Sizing, on Postgres", ["Each", *_SIZING.values()], [[r.title, *sized(r.jobs[0])] for r in sizing]
         ),
+        *(_streams(row.title, figures) for row in streams for figures in results.figures[row.jobs[0]]),
         _table(
             "Every configuration",
             ["Row", "Engine", "Figure", "Rounds"],

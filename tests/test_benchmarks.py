@@ -30,7 +30,7 @@ def test_every_row_is_measured(postgres):
     ours = [
         replace(row, jobs=tuple(job for job in row.jobs if job.engine == "waypost"))
         for row in ROWS.values()
-        if row.name != "fsyncs"  # The same work as chain-sqlite, under strace.
+        if row.name not in ("fsyncs", "streams")  # One is chain-sqlite under strace; one has no small size.
     ]
     results = Results()
     with InProcess(seconds=0) as lab:
