@@ -14,8 +14,9 @@ from urllib.parse import unquote
 from waypost.cli import inputs, printing
 from waypost.cli.apps import load_app
 from waypost.definition.registry import Registry
+from waypost.definition.workflow import Workflow
 from waypost.engine.engine import Engine
-from waypost.errors import NotFound
+from waypost.errors import NotFound, SetupError
 from waypost.stores import open_store
 
 
@@ -56,6 +57,22 @@ def for_driving(args: Namespace, app: Registry | None = None) -> Engine:
 def attended(engine: Engine) -> None:
     """With a person at hand, even a run without checkpointing can wait for an answer."""
     engine._in_memory.keeping = "attended"
+
+
+def gaps(engine: Engine, workflow: Workflow) -> list[str]:
+    """What this process would need to drive the workflow, and lacks."""
+    outfitter, found = engine._outfitter, []
+    resolved = outfitter.resolve(workflow)
+    try:
+        model = outfitter.model_for(resolved)
+    except SetupError as error:
+        found.append(error.message)
+        model = "ollama:any"  # Needs no key, so that only the code is checked below.
+    try:
+        outfitter.kit(resolved.key, resolved.program, model)
+    except SetupError as error:
+        found += error.message.split("\n")
+    return found
 
 
 def for_looking(args: Namespace) -> Engine:

@@ -13,6 +13,7 @@ from waypost.cli.apps import load_app
 from waypost.definition import syntax
 from waypost.definition.registry import Registry
 from waypost.definition.workflow import Workflow, resolve
+from waypost.engine.engine import Engine
 from waypost.errors import DefinitionError, InvalidInput, SetupError
 from waypost.server import logs, serving
 
@@ -46,10 +47,13 @@ async def serve(args: Namespace) -> None:
     workflows, app = _load(args.paths), load_app(args.app)
     async with engines.for_driving(args, app) as engine:
         logs.configure()
+        usable = list(_usable(workflows, app))
+        if not args.no_worker:
+            _warn_of_gaps(engine, usable)
         with suppress(asyncio.CancelledError):
             await serving.serve(
                 engine,
-                list(_usable(workflows, app)),
+                usable,
                 host=args.host,
                 port=args.port,
                 worker=not args.no_worker,
@@ -108,3 +112,13 @@ def _usable(workflows: dict[str, Workflow], app: Registry) -> Iterator[Workflow]
             logger.warning("%s is not served. %s", path, error.message)
         else:
             yield workflow
+
+
+def _warn_of_gaps(engine: Engine, workflows: list[Workflow]) -> None:
+    """Not an error: another worker may have what this one lacks."""
+    lacking: dict[str, list[str]] = {}
+    for workflow in workflows:
+        for gap in engines.gaps(engine, workflow):
+            lacking.setdefault(gap, []).append(workflow.name)
+    for gap, names in lacking.items():
+        logger.warning("This process cannot drive %s. %s", ", ".join(names), gap)
