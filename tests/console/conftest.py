@@ -13,6 +13,7 @@ from support.serving import Server, bearer
 HOST = (sys.executable, str(Path(__file__).with_name("host.py")))
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = "ERR_INTERNET_DISCONNECTED"
 GRANTS = ("read", "approve", "approve@finance", "run", "admin")
 
 expect.set_options(timeout=30_000)
@@ -41,7 +42,9 @@ def browser():
     program = next(filter(None, map(shutil.which, BROWSERS)), None)
     assert program, "The console's tests need Chromium on PATH."
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*QUIET, "--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=[*QUIET, "--disable-gpu"])
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
@@ -53,7 +56,7 @@ def page(browser):
     def logged(message):
         # Chromium logs each refusal by the API, which the console handles.
         is_refusal = "Failed to load resource" in message.text and "/v1/" in message.location["url"]
-        if message.type in ("error", "warning") and not is_refusal:
+        if message.type in ("error", "warning") and not (is_refusal or OFFLINE in message.text):
             faults.append(message.text)
 
     page.on("console", logged)

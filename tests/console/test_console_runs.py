@@ -169,5 +169,5 @@ def test_a_lost_connection_is_reported_and_mended(page, server, watch):
     expect(lost).to_be_visible()
     server.post(f"/v1/runs/{run['id']}/requests/{run['requests'][0]['id']}", {"decision": "approve"})
     page.context.set_offline(False)
-    has_status(page, "Completed")
+    expect(node(page, "echo")).to_contain_text("Completed")
     expect(lost).to_be_hidden()

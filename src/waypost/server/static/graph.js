@@ -14,11 +14,12 @@ const URGENT = ["failed", "waiting", "running"];
 const workerUrl = () => new URL("layout.js", import.meta.url).href;
 const policy = globalThis.trustedTypes?.createPolicy("layout", { createScriptURL: workerUrl });
 
+/** Resolves to null if the graph is too much for the library, and rejects if the worker cannot be fetched. */
 function layOut(graph, signal) {
   const worker = new Worker(policy?.createScriptURL("") ?? workerUrl(), { type: "module" });
-  return new Promise((resolve) => {
+  return new Promise((resolve, reject) => {
     worker.onmessage = ({ data }) => resolve(data);
-    worker.onerror = () => resolve(null);
+    worker.onerror = (event) => (event instanceof ErrorEvent ? resolve(null) : reject(event));
     AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]).onabort = () => resolve(null);
     worker.postMessage(graph);
   }).finally(() => worker.terminate());
@@ -231,8 +232,10 @@ export function graphView(signal, runId, story, onchoose) {
     show,
     async load() {
       if (asked) return;
-      draw(await get(path`/runs/${runId}/graph`));
+      const graph = await get(path`/runs/${runId}/graph`);
       asked = true;
+      // Not awaited, so that the rest of the page stays live meanwhile. The next load tries again.
+      draw(graph).catch((error) => (error instanceof Event ? (asked = false) : reportError(error)));
     },
   };
 }
