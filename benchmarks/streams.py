@@ -2,7 +2,7 @@
 
     python benchmarks/streams.py [STORE_URL]
 
-The server is a process of its own, with no worker, so its runs stay queued and all its reads are for watchers.
+The server is a process of its own with no worker, so its runs stay queued and all its reads are for watchers.
 A read is a call to the store: one query on SQLite and Postgres, perhaps many requests on others.
 """
 
