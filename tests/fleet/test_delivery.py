@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import os
 import time
+from contextlib import suppress
 
+import httpx
 import pytest
 
+from support import services
 from support.fleet import chain, until
 from waypost import Registry
 from waypost.log.run_log import RunLog
@@ -64,3 +68,22 @@ async def test_a_worker_that_lacks_the_code_leaves_the_run_without_spinning(flee
     assert len(await fleet.client.checkpoints("r")) == 1
     fleet.work()
     await fleet.reach("completed", "r", "s")
+
+
+@pytest.mark.parametrize("dispatcher", ["pgqueuer", "temporal"], indirect=True)
+async def test_a_server_with_no_worker_leaves_its_runs_to_one(fleet):
+    port = services.free_port()
+    fleet.spawn("--no-worker", f"--port={port}", command="serve")
+    await fleet.client.register(chain("last"))
+    async with httpx.AsyncClient(
+        base_url=f"http://{services.HOST}:{port}", trust_env=False, timeout=60
+    ) as http:
+
+        async def start():
+            with suppress(httpx.ConnectError):
+                body = {"workflow": "Chain", "input": str(fleet.folder), "id": "r"}
+                return await http.post("/v1/runs?wait=0.5", json=body)
+
+        assert (await until(start)).json()["status"] == "queued"
+        fleet.work()
+        assert (await http.get("/v1/runs/r?wait=50")).json()["output"] == os.getpid()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from support import fleet_app
 from waypost import Engine, Workflow
+from waypost.fleet.sweep import Sweep
 
 LEASE = 1.5
 
@@ -50,15 +51,15 @@ class Fleet:
         self._stack.push_async_callback(stop, task)
         return task
 
-    def spawn(self, *options, command="worker", sweep=True, lease=LEASE):
-        """A `waypost` process."""
+    def spawn(self, *options, command="worker", lease=LEASE):
+        """A `waypost` process. Its sweep is off if this one's is."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("WAYPOST_")}
         env |= {
             "WAYPOST_STORE": self.store,
             "WAYPOST_DISPATCHER": self.dispatcher,
             "WAYPOST_LEASE": f"{lease}s",
             "WAYPOST_APP": f"{fleet_app.__file__}:app",
-            "NO_SWEEP": "" if sweep else "1",
+            "NO_SWEEP": "1" if Sweep.once is fleet_app.no_sweep else "",
         }
         program = Path(sys.executable).with_name("waypost")
         process = subprocess.Popen([program, command, *options], env=env, stdin=subprocess.DEVNULL)
