@@ -6,7 +6,7 @@ import pytest
 
 from support.relay import Relay
 from support.stores import opened
-from waypost import Engine, InvalidInput, NotFound, StoreError, Workflow, when
+from waypost import Conflict, Engine, InvalidInput, NotFound, StoreError, Workflow, when
 
 ODD = "nul \x00 and half a pair \ud800"
 
@@ -208,3 +208,30 @@ async def test_a_thawed_writer_stops_at_a_deleted_run(store_url, id_is_used_agai
         if id_is_used_again:
             await engine.resume("r")
             assert (await engine.answer("r", value="new")).output == "new"
+
+
+async def test_deleting_runs_and_a_session_leaves_none_of_their_data(store_url, space):
+    def fail(ctx):
+        raise ValueError("No.")
+
+    big, failing = "x" * 100_000, Workflow.builder("Failing").function("fail", fail).build()
+    async with Engine(store_url) as engine:
+        await engine.run(question(), big, id="cancelled", session="s")
+        await engine.run(chain([]), big, id="completed")
+        await engine.run(failing, big, id="failed")
+        for attempt in (engine.delete("cancelled"), engine.delete_session("s")):
+            with pytest.raises(Conflict):
+                await attempt
+        await engine.cancel("cancelled")
+        assert space(store_url) > 3 * len(big)
+
+        await engine.delete_session("s")
+        await engine.delete("cancelled")
+        told = []
+        assert (
+            sorted(await engine.prune(0, on_progress=told.append)) == sorted(told) == ["completed", "failed"]
+        )
+        assert await engine.runs() == await engine.requests() == await engine.sessions() == []
+        with pytest.raises(NotFound):
+            await engine.delete("cancelled")
+    assert space(store_url) < len(big)

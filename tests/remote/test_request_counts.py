@@ -1,46 +1,65 @@
-"""What an object store is asked, counted on the wire."""
+"""What an object store is asked."""
 
 import asyncio
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from support.buckets import MemoryBucket
 from waypost import Engine, Workflow, when
-from waypost.fleet.sweep import Sweep
-
-STEPS = 2000
+from waypost.stores.objects import ObjectStore
 
 
-async def test_a_step_takes_at_most_two_writes_and_resuming_a_long_run_few_requests(proxied):
-    proxy, url = proxied("azure")
+async def costs(store, steps, requests):
+    """The writes of a run of so many steps, and a new engine's requests until it has the next step going."""
+    marks = []
 
     async def count(ctx):
         return ctx.values.get("count.answer", 0) + 1
+
+    async def go_on(ctx):
+        marks.append(len(requests()))
+        return ctx.values["count.answer"]
 
     workflow = (
         Workflow.builder("Long")
         .function("count", count)
         .ask("ask", "Go on?")
-        .function("end", lambda ctx: ctx.values["count.answer"])
-        .edge("count", "count", when.less_than("answer", STEPS))
+        .function("go_on", go_on)
+        .edge("count", "count", when.less_than("answer", steps))
         .edge("count", "ask", when.default())
-        .edge("ask", "end")
-        .settings(max_iterations=STEPS)
+        .edge("ask", "go_on")
+        .settings(max_iterations=steps)
         .build()
     )
-    async with Engine(url) as engine:
-        assert (await engine.run(workflow, id="long")).nodes["count"].visits == STEPS
-    writes = [target for method, target in proxy.requests if method not in ("GET", "HEAD")]
-    assert STEPS <= len(writes) <= 2 * STEPS
-
-    async with Engine(url) as engine:
-        await engine.register(workflow)  # For its functions.
+    async with Engine(store(), lease="1h") as engine:
+        assert (await engine.run(workflow, id="long")).nodes["count"].visits == steps
+        writes = sum(verb not in ("get", "head", "keys") for verb in requests())
         await engine.answer("long", value="yes", drive=False)
-        await engine.close()
-        proxy.requests.clear()
-        assert (await engine.resume("long")).output == STEPS
-    print(len(writes), len(proxy.requests), *proxy.requests, sep="\n")
-    assert 0 < len(proxy.requests) <= 50
+    async with Engine(store(), lease="1h") as engine:
+        await engine.register(workflow)  # For its functions.
+        marks.append(len(requests()))
+        assert (await engine.resume("long")).output == steps
+    return writes, marks[1] - marks[0]
+
+
+# The cost of resuming depends on how long ago the last snapshot was taken, so several lengths are tried.
+@pytest.mark.parametrize("steps", [2000, 2004, 2008, 2012])
+async def test_a_step_takes_at_most_two_writes_and_resuming_a_long_run_few_requests(steps):
+    bucket = MemoryBucket(before=lambda _: asyncio.sleep(0))
+    writes, resuming = await costs(lambda: ObjectStore(bucket), steps, lambda: [*bucket.requests.elements()])
+    print(writes, resuming)
+    assert steps <= writes <= 2 * steps
+    assert 0 < resuming <= 50
+
+
+@pytest.mark.parametrize("kind", ["azure", "s3"])
+async def test_the_same_bounds_hold_on_the_wire(proxied, kind):
+    proxy, url = proxied(kind)
+    writes, resuming = await costs(lambda: url, 60, lambda: [method.lower() for method, _ in proxy.requests])
+    print(writes, resuming)
+    assert 60 <= writes <= 2 * 60
+    assert 0 < resuming <= 50
 
 
 @pytest.mark.parametrize("kind", ["azure", "s3"])
@@ -48,21 +67,22 @@ async def test_a_sweep_costs_the_same_however_many_runs_have_ended(proxied, obje
     proxy, url = proxied(kind)
     workflow = Workflow.builder("Short").function("only", lambda ctx: 1).build()
 
-    async def sweep():
-        """The requests of one sweep by a new worker, and the number of keys that its lists go through."""
-        async with Engine(url) as worker:
+    async def sweeps():
+        """What an idle worker asks for in five sweeps, and the keys that its lists go through."""
+        async with Engine(url, lease=0.2) as worker:
             await worker.runs()
             proxy.requests.clear()
-            due = []
-            await Sweep(worker._runner, lambda lead: due.append(lead.listing.run) or True).once()
-        assert due == ["queued"]
-        queries = [parse_qs(urlsplit(target).query) for _, target in proxy.requests]
-        prefixes = tuple(query["prefix"][0] for query in queries if "prefix" in query)
-        return len(queries), sum(key.startswith(prefixes) for key in objects(url))
+            working = asyncio.create_task(worker.work())
+            while len(proxy.requests) < 5 and not working.done():
+                await asyncio.sleep(0.02)
+            working.cancel()
+            await asyncio.wait([working])
+        queries = [parse_qs(urlsplit(target).query) for _, target in proxy.requests[:5]]
+        prefixes = tuple(query["prefix"][0] for query in queries)  # Only a list has a prefix.
+        return prefixes, [key for key in objects(url) if key.startswith(prefixes)]
 
+    before = await sweeps()
     async with Engine(url) as engine:
-        await engine.start(workflow, id="queued")
-        assert await sweep() == (2, 1)
-        await asyncio.gather(*(engine.run(workflow) for _ in range(12)))
-        assert len(await engine.runs(status="completed")) == 12
-        assert await sweep() == (2, 1)
+        await asyncio.gather(*(engine.run(workflow) for _ in range(8)))
+        assert len(await engine.runs(status="completed")) == 8
+    assert await sweeps() == before == (("waypost/index/due/",) * 5, [])
