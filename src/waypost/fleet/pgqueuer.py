@@ -36,9 +36,9 @@ def _enqueue(listings: str) -> str:
     """Only a timer is dated by another machine's clock."""
     return f"""
         INSERT INTO waypost.pgqueuer (priority, status, entrypoint, payload, execute_after)
-        SELECT 0, 'queued', 'attend', convert_to(run, 'UTF8'),
-            CASE WHEN status = 'waiting' THEN to_timestamp(due / 1e6) ELSE now() END
-        FROM {listings} AS listing WHERE due > 0
+        SELECT 0, 'queued', CASE WHEN waits THEN 'timer' ELSE 'attend' END, convert_to(run, 'UTF8'),
+            CASE WHEN waits THEN to_timestamp(due / 1e6) ELSE now() END
+        FROM {listings} AS listing, LATERAL (SELECT status = 'waiting' AS waits) AS kind WHERE due > 0
     """
 
 
@@ -56,6 +56,13 @@ _INSTALL = f"""
     CREATE TRIGGER enqueue AFTER INSERT OR UPDATE ON waypost.listings
         FOR EACH ROW WHEN (NEW.due IS DISTINCT FROM 0) EXECUTE FUNCTION waypost.enqueue();
     {_enqueue("waypost.listings")};
+"""
+# A dequeue walks its entrypoint's jobs in order of id, past all that are not due. So timers wait apart.
+_FIRE = """
+    UPDATE waypost.pgqueuer SET entrypoint = 'attend' WHERE id = ANY (ARRAY(
+        SELECT id FROM waypost.pgqueuer WHERE entrypoint = 'timer' AND status = 'queued'
+        AND execute_after < now() ORDER BY execute_after LIMIT 1000 FOR UPDATE SKIP LOCKED
+    ))
 """
 _PRUNE = "DELETE FROM waypost.pgqueuer_log WHERE created < now() - $1::interval"
 
@@ -107,7 +114,7 @@ class _Consumer:
             qb.QueryQueueBuilder(_SETTINGS),
             qb.QuerySchedulerBuilder(_SETTINGS),
         )
-        self._beat_at = self._prune_at = 0.0
+        self._beat_at = self._fire_at = self._prune_at = 0.0
 
     async def take(self) -> None:
         if room := self._attendant.concurrency - sum(not task.done() for task in self.held):
@@ -136,6 +143,9 @@ class _Consumer:
         if now >= self._beat_at and self.held:
             await self._queries.update_heartbeat([job.id for job in self.held.values()])
             self._beat_at = now + lease / HEARTBEATS
+        if now >= self._fire_at:
+            self._fire_at = now + _POLL / 2
+            await self._pool.fetch(_FIRE)
         if now >= self._prune_at:
             self._prune_at = now + lease
             await self._pool.fetch(_PRUNE, timedelta(seconds=lease))
