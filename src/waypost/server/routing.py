@@ -30,6 +30,7 @@ _MEANINGS = {
     413: "Past a limit of size or nesting.",
     415: "The body is not application/json.",
     422: "Invalid input. Nothing was changed.",
+    500: "A fault in the server, or a store that needs an operator.",
     503: "The store is unavailable. A write may or may not have landed.",
 }
 
@@ -44,7 +45,7 @@ def needs(
 ) -> Object:
     """A route's arguments. The role that the OpenAPI document states is the one that `Guarded` enforces."""
     return {
-        "responses": (replies or {}) | problems(401, 403, 422, 503, *statuses),
+        "responses": (replies or {}) | problems(401, 403, 422, 500, 503, *statuses),
         "openapi_extra": {_ROLE: role, "security": [{"bearer": []}], **extra},
     }
 
