@@ -54,6 +54,14 @@ async def held(ctx):
 
 
 @app.function
+def unplug(ctx):
+    if not Path("mended").exists():
+        Path("store").rename("away")
+        Path("store").touch()
+    return "plugged in"
+
+
+@app.function
 def numbers(ctx):
     return list(range(int(ctx.input)))
 

@@ -69,6 +69,14 @@ def test_a_failed_run_offers_the_command_that_retries_it(cli, effects):
     assert effects() == ["shout"]
 
 
+def test_a_run_that_loses_its_store_has_not_ended(cli):
+    lost = cli.start(chain(a="unplug"), "--store", "store", "--lease", "0.1s", code=3)
+    assert "error: " in lost.stderr
+    Path("store").rename("mended")
+    Path("away").rename("store")
+    assert cli(*offered(lost.stderr, "To go on:")).stdout == "plugged in\n"
+
+
 def test_a_detached_run_is_only_stored(cli, effects):
     detached = cli.start(chain(a="shout"), "--detach", code=3)
     assert (detached.stdout, effects()) == ("r\n", [])

@@ -48,6 +48,7 @@ def test_show(cli, runs):
     assert {"Status completed", "Input hi", "b completed 1 answer: HI", "Output", "HI"} <= set(lines)
     assert "burst" in cli("show", "broke").stdout
     assert "Which colour?" in cli("show", "asks").stderr
+    assert "started with --app" in cli("show", "asks", "--app", "").stderr
     assert "'other'" in cli("show", "other", code=2).stderr
 
 
@@ -96,7 +97,7 @@ def test_sessions_in_a_store_of_their_own(cli, model):
     cli("sessions", "s", *own, code=2)
 
 
-@pytest.mark.parametrize("store", ["typo.db", "typo", "sqlite:///deep/typo.db", "file://{}/ty%20po"])
+@pytest.mark.parametrize("store", ["typo.db", "typo", ".", "sqlite:///deep/typo.db", "file://{}/ty%20po"])
 def test_a_mistyped_store_is_not_created(cli, tmp_path, store):
     flags = ("--store", store.format(tmp_path), "--json")
     for command in (["runs"], ["requests"], ["sessions"], ["prune", "--older-than", "1d"]):

@@ -11,7 +11,7 @@ from waypost.cli.attending import Attendant, Move
 from waypost.cli.hints import Hints
 from waypost.cli.progress import Progress
 from waypost.engine.engine import Engine
-from waypost.errors import InvalidInput, NotFound, StoreError
+from waypost.errors import InvalidInput, NotFound, SetupError, StoreError
 from waypost.log.views import Run
 from waypost.values import Json, Object
 
@@ -112,7 +112,7 @@ async def _drive(args: Namespace, engine: Engine, move: Move, stored: bool = Tru
             with suppress(NotFound):
                 return _interrupted(args, await engine.get(run_id), hints)
         raise
-    except StoreError as error:
+    except (StoreError, SetupError) as error:
         if attendant.run_id is None:
             raise
         printing.problem("error", error.message)

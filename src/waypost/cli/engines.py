@@ -98,11 +98,12 @@ def _require_store(args: Namespace) -> None:
 
 
 def _missing(url: str) -> str | None:
-    """The path of a file or folder that opening this store would create."""
+    """The path at which opening this store would make a new one."""
     open_store(url)  # Refuses what is neither a URL nor a path, and touches nothing.
     path = url.strip()
     if parts := re.fullmatch(r"(?i)sqlite:///(.+)|file://(?:localhost)?(?:/(?=[a-z]:/))?(.+)", path):
         path = parts[1] or unquote(parts[2])
     elif "://" in path:
         return None
-    return None if os.path.exists(os.path.expanduser(path)) else path
+    place = os.path.expanduser(path)
+    return None if os.path.exists(f"{place}/waypost.json" if os.path.isdir(place) else place) else path

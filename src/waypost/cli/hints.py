@@ -70,6 +70,8 @@ class Hints:
 
     def _settings(self, command: str) -> list[str]:
         words = []
+        if self._args.command == "show" and "app" in COMMANDS[command].settings and not self._args.app:
+            self._notes["app"] = "If the run was started with --app or --mcp, add the same."
         for name in COMMANDS[command].settings:
             value = getattr(self._args, name)
             if name == "lease" or value == SETTINGS[name].default:

@@ -1,9 +1,13 @@
-"""Keeps the passwords in URLs out of what is printed."""
+"""Keeps the passwords in URLs and connection strings out of what is printed."""
 
 import re
 
+_PASSWORD = r"(://[^:/]*):.*@"
+_PARAMETER = r"(?i)(?<![^?&; '])[\w-]*(password|secret|token|sig|signature|(api|account)[_-]?key)=[^&\s]*&?"
+
 
 def without_secrets(text: str) -> str:
-    text = re.sub(r"(://[^:/@\s]*):\S*@", r"\1@", text)
-    bare = re.sub(r"(?i)(?<=[?&])[\w-]*(password|secret|token|sig|api[_-]?key)=[^&\s]*&?", "", text)
+    """In doubt it removes too much: a password may hold any character."""
+    text = re.sub(_PASSWORD, r"\1@", text)
+    bare = re.sub(_PARAMETER, "", text)
     return text if bare == text else bare.rstrip("?&")
