@@ -61,7 +61,9 @@ def main() -> int:
         try:
             results.take(lab, chosen, options.rounds)
         except KeyboardInterrupt:
-            print(tables.markdown(results, chosen))
+            print(
+                f"Interrupted, so the best peer may not have had its turn.\n\n{tables.markdown(results, chosen)}"
+            )
             raise
     print(machine, "Figures are medians, ± half the range of the rounds.")
     if options.quick:

@@ -7,7 +7,7 @@ from benchmarks.rows import ENGINES, Row
 from benchmarks.tables import number
 
 SHOWN = ("chain-memory", "chain-sqlite", "fan-out", "many-sqlite", "many-postgres", "bytes", "read", "agent")
-_WIDTH, _MARGIN, _TOP, _PANEL, _BAR = 860, 24, 72, 86, 200
+_WIDTH, _MARGIN, _TOP, _PANEL, _BAR = 860, 24, 72, 86, 186
 _STYLE = """
 svg { --paper: #fff; --edge: #d1d9e0; --ink: #1f2328; --faint: #59636e; --ours: #0969da; --peer: #afb8c1 }
 @media (prefers-color-scheme: dark) {
@@ -32,7 +32,7 @@ def _panel(results: Results, row: Row, x: int, y: int) -> list[str]:
     longest = max(results.median(row, job) for job in jobs.values())
     parts = [_text(x, y + 16, row.title, "work")]
     for line, (kind, job) in enumerate(jobs.items()):
-        value, top, left = results.median(row, job), y + 26 + 22 * line, x + 112
+        value, top, left = results.median(row, job), y + 26 + 22 * line, x + 124
         length = max(value / longest * _BAR, 1)
         parts += [
             _text(x, top + 13, ENGINES[job.engine].removeprefix("Microsoft "), "faint"),
