@@ -16,8 +16,8 @@ Agents:
   settle_in: {Wait: 30s}
   tip:
     Agent:
-      SystemInstructions: You give tips for Notably, an app for taking notes.
-    InputTemplate: "In two sentences, give {{input}} one tip on taking better notes."
+      SystemInstructions: You give short, practical tips.
+    InputTemplate: "In two sentences, give one tip on taking better notes."
   send_tip: {Function: send_email}
 Edges:
   - {From: welcome, To: send_welcome}
