@@ -61,9 +61,8 @@ def main() -> int:
         try:
             results.take(lab, chosen, options.rounds)
         except KeyboardInterrupt:
-            print(
-                f"Interrupted, so the best peer may not have had its turn.\n\n{tables.markdown(results, chosen)}"
-            )
+            print("Interrupted, so the best peer may not have had its turn.\n")
+            print(tables.markdown(results, chosen))
             raise
     print(machine, "Figures are medians, ± half the range of the rounds.")
     if options.quick:
