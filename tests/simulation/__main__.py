@@ -58,9 +58,8 @@ def main():
                 print(failure, end="\n\n", flush=True)
     for what, count in sorted(counts.items()):
         print(f"{count:10,} {what}")
-    print(
-        f"{len(seeds) - len(failed):,} of {len(seeds):,} seeds passed, at {seconds / len(seeds) * 1000:.0f} ms of CPU each."
-    )
+    passed, each = len(seeds) - len(failed), seconds / len(seeds) * 1000
+    print(f"{passed:,} of {len(seeds):,} seeds passed, at {each:.0f} ms of CPU each.")
     if failed:
         print("Failed:", *failed)
     return bool(failed)

@@ -8,7 +8,7 @@ from functools import cache
 from simulation.loops import at_once
 from simulation.users import usual_answer
 from waypost.core.program import Program
-from waypost.core.state import Scope, Visit
+from waypost.core.state import NodeState, Scope, Visit
 from waypost.definition.graph import Unit
 from waypost.log.archive import Archive
 from waypost.log.run_log import RunLog
@@ -17,6 +17,8 @@ from waypost.stores.memory import MemoryStore
 _SNAPSHOTS_CHECKED = 2
 _CACHES = {"source", "producers", "stirred", "mapping", "news", "timers"}
 """Fields of the state that may hold more than they need to, and so differ between equal states."""
+_BLANKS = {"unsettled": 0, "nodes": NodeState()}
+"""Tables in which this value means the same as no entry."""
 
 
 def audit(world):
@@ -55,7 +57,7 @@ def _compare(world, history, output, other, other_output):
 
 
 def _routes(history):
-    """Not those inside a child or an item: how far one gets before its sibling fails does depend on timing."""
+    """Not those in a child or an item: how far one gets before its sibling fails depends on timing."""
     ends = ((visit, result[0]) for (visit, call), result in history.results.items() if call is None)
     return {visit: record["fired"] for visit, record in ends if visit.count(".") == 1}
 
@@ -65,7 +67,7 @@ def _check_transcript(world, history):
     if not history.start["session"] or history.is_fork or history.ended == "failed":
         return
     entries = [entry for log in world.ledger.sessions.values() for entry in log]
-    left = [e for e in entries if e.get("closed", {}).get("origin") == history.origin and "threads" in e]
+    left = [e for e in entries if "threads" in e and e["closed"]["origin"] == history.origin]
     could_be_lost = world.counts["deleted session"] or not history.kinds["replied"]
     world.require(
         len(left) == 1 or (could_be_lost and not left), "session", "entries", history.run, len(left)
@@ -118,7 +120,7 @@ def _names(kind):
 
 
 def _difference(one, other, is_owned=True):
-    """The path to where two states differ. It walks their fields itself, so it misses none that a dump does."""
+    """The path to where two states differ. It walks their fields itself, and so sees what a dump omits."""
     if isinstance(one, (Program, Unit)):
         return None if one is other else "!"
     if isinstance(one, (Scope, Visit)) and not is_owned:
@@ -126,8 +128,10 @@ def _difference(one, other, is_owned=True):
     if is_dataclass(one) and type(one) is type(other):
         pairs = [(name, getattr(one, name), getattr(other, name)) for name in _names(type(one))]
         for name, mine, theirs in pairs:
-            if name == "unsettled":  # A loop that has ended leaves a count of 0 behind.
-                mine, theirs = ({unit: n for unit, n in each.items() if n} for each in (mine, theirs))
+            if name in _BLANKS:
+                mine, theirs = (
+                    {k: v for k, v in each.items() if v != _BLANKS[name]} for each in (mine, theirs)
+                )
             if mine != theirs and (found := _difference(mine, theirs, name in ("root", "children"))):
                 return f".{name}{found}"
         return None

@@ -7,6 +7,7 @@ from collections import Counter
 VALUE = re.compile(r"v-[0-9a-f]{12}")
 _ANYONES = {"run_started", "answered", "signalled", "warning", "run_resumed", "session_saved", "sealed"}
 _RESULTS = {"finished", "failed", "retrying", "replied", "called", "answered", "run_ended"}
+_EXCEPTION = re.compile(r"(\w+Error|Exception): ")
 _LARGEST_RECORD = 1000
 
 
@@ -17,7 +18,7 @@ class History:
         self.start = self.ended = self.error = self.claim = None
         self.is_idle = self.is_deleted = self.owes_session = self.timed_out = False
         self.takeovers = self.resumes = 0
-        self.at = self.born = 0.0
+        self.at = 0.0
         self.claims = {}
         """Each claim's position, and the takeovers that it made in a row."""
         self.started, self.failures = set(), Counter()
@@ -63,6 +64,9 @@ class History:
             self._require(len(text) < _LARGEST_RECORD, 8, "a record is too large", record)
             self._require(self.values.isdisjoint(values), 8, "a value is stored twice", record)
         self.values.update(values)
+        self._require(
+            set(_EXCEPTION.findall(text)) <= {"ValueError"}, "error", "a node met a fault of ours", record
+        )
         self.timed_out |= '"code": "timeout"' in text or "did not finish within" in text
 
     def _apply(self, record, position, writer):
@@ -92,7 +96,7 @@ class History:
         self.owes_session = record["session"] is not None and not self.is_fork
 
     def _on_forked(self, record):
-        self.claim, self.is_idle, self.takeovers = None, False, 0
+        self.claim, self.is_idle, self.takeovers, self.signals = None, False, 0, []
 
     def _on_claimed(self, record):
         self.takeovers += self.claim is not None

@@ -1,6 +1,6 @@
 """Sees every commit as it lands and every call as it begins, and holds them against the guarantees.
 
-A number in a check is that of a guarantee in docs/guarantees.md.
+A number in a check is that of a guarantee, as docs/simulation.md lists them.
 """
 
 import json
@@ -41,15 +41,14 @@ class Ledger:
         kind, _, name = log.partition("/")
         if kind == "sessions":
             self.session = self.sessions.setdefault(origin, [])
-            self.session.append(entry := json.loads(body))
-            self._world.trace(process, log, position, {k: entry.get(k) for k in ("opened", "closed")})
+            self.session.append(json.loads(body))
+            self._world.trace(process, log, position, body)
             return
         if position == 0:
             self.require(origin not in self.histories, 3, "a deleted run came back", name)
             history = self.histories[origin] = self.standing[name] = History(
                 name, origin, process.edition, self.require
             )
-            history.born = self._world.timeline.now
         history = self.histories[origin]
         self.require(position == len(history.bodies), 3, "a commit landed out of place", name, position)
         self._world.trace(process, log, position, body)
@@ -92,6 +91,12 @@ class Ledger:
         self.require(
             not (is_driving and calm_for > 2 * world.lease), "lease", "a healthy driver lost its run"
         )
+
+    def told(self, origin, position, body, won):
+        """A writer learns the truth about its commit, unless the run is gone."""
+        if (history := self.histories.get(origin)) and not history.is_deleted:
+            has_landed = history.bodies[position : position + 1] == [body]
+            self.require(won == has_landed, 3, "a writer was misled about its commit", history.run, position)
 
     def blob(self, name, body):
         if name.endswith("/snapshot"):

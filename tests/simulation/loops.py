@@ -29,7 +29,8 @@ class _Handle:
     __slots__ = ("args", "callback", "context")
 
     def __init__(self, callback, args, context):
-        self.callback, self.args, self.context = callback, args, context or copy_context()
+        self.callback, self.args = callback, args
+        self.context = copy_context() if context is None else context
 
     def cancel(self):
         self.callback = None

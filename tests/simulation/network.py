@@ -8,8 +8,10 @@ ANY_FAULTS = ("failed request", "slow request", "freeze at a request")
 WRITE_FAULTS = ("failed write", "lost reply", "late write", "crash at a write", "freeze at a write")
 CREATE_FAULTS = (_REFUSED, _ECHOED)
 """A conditional write is told "it exists": though nothing landed, or about its own silent retry."""
-LATEST = 5
+_LATEST = 4
 """The seconds by which a write may land after its sender was told that it failed."""
+FAILED = object()
+"""What an effect returns to fail its request."""
 
 
 class Link:
@@ -38,13 +40,14 @@ class Link:
             process.call_later(delay, _answer, reply, False)
         elif fault == "late write":
             process.call_later(delay, _fail, reply)
-            after(delay := delay + random.random() ** 2 * (LATEST - 1), effect, *args)
-            world.unsettled[what] = max(world.unsettled.get(what, 0), world.timeline.now + delay)
+            after(delay := delay + random.random() ** 2 * _LATEST, effect, *args)
         else:
             delay += random.random() * world.lease * (fault == "slow request")
             after(delay, self._arrive, reply, fault, effect, args)
         if fault:
             process.trouble(delay)
+            unsettled = world.limits.unsettled
+            unsettled[what] = max(unsettled.get(what, 0), world.timeline.now + delay)
         return reply
 
     def _arrive(self, reply, fault, effect, args):
@@ -56,7 +59,7 @@ class Link:
         result = effect(*args)
         if fault in ("freeze at a request", "freeze at a write"):
             weather.freeze(process)
-        if fault == "lost reply":
+        if fault == "lost reply" or result is FAILED:
             process.call_soon(_fail, reply)
         else:
             process.call_soon(_answer, reply, False if fault == _ECHOED else result)

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right, insort
 
 from simulation.loops import at_once
+from simulation.network import FAILED
 from waypost.log.store import Query, Store
 from waypost.stores.memory import MemoryStore
 from waypost.stores.objects import ObjectStore
@@ -16,8 +17,8 @@ class Database:
     name = "database"
     fault_scale = 1
 
-    def __init__(self, ledger):
-        self._ledger, self.store = ledger, MemoryStore()
+    def __init__(self, ledger, limits):
+        self._ledger, self._limits, self.store = ledger, limits, MemoryStore()
 
     def connect(self, link):
         return _Connection(self, link)
@@ -32,9 +33,10 @@ class Database:
         self._ledger.blob(name, body)
 
     def delete(self, log, origin):
+        if not self._limits.may_delete(log, origin):
+            return FAILED
         at_once(self.store.delete(log, origin))
-        if not at_once(self.store.read(log, 0, 1)):
-            self._ledger.deleted(log, origin)
+        return self._ledger.deleted(log, origin)
 
     def listing(self, run, origin):
         """When the run is due, if ever, and the views that name it."""
@@ -64,7 +66,7 @@ class _Connection(Store):
         await self._link.write(name, self._database.put, name, body)
 
     async def delete(self, log, origin):
-        await self._link.write(f"{log} 0", self._database.delete, log, origin)
+        await self._link.write(f"{log} delete", self._database.delete, log, origin)
 
     async def read(self, log, start=0, limit=None):
         return await self._ask("read", log, start, limit)
@@ -83,17 +85,17 @@ class _Connection(Store):
 
 
 class Bucket:
-    """Keys and bytes, under the real `ObjectStore`. The layout is read here with none of that store's code."""
+    """Keys and bytes, under the real `ObjectStore`. Their layout is read with none of its code."""
 
     name = "bucket"
     fault_scale = 0.25
     """A commit takes several times as many requests."""
 
-    def __init__(self, ledger):
-        self._ledger, self.objects, self._keys = ledger, {}, []
+    def __init__(self, ledger, limits):
+        self._ledger, self._limits, self.objects, self._keys = ledger, limits, {}, []
 
     def connect(self, link):
-        return ObjectStore(_BucketClient(self, link), read_cost=256)
+        return _WatchedStore(_BucketClient(self, link), self._limits, link.process)
 
     def get(self, key, first):
         body = self.objects.get(key)
@@ -112,10 +114,10 @@ class Bucket:
             self._ledger.blob(key.removeprefix("blobs/").removesuffix(".json").replace(".d/", "/"), body)
 
     def create(self, process, key, body):
-        if key in self.objects:
+        area, _, rest = key.removesuffix(".json").partition("/")
+        if key in self.objects or (area == "heads" and not self._limits.may_reuse(rest)):
             return False
         self.put(key, body)
-        area, _, rest = key.removesuffix(".json").partition("/")
         if area == "heads":
             self._ledger.landed(process, rest, _origin(body), 0, body.partition(b'"commit":')[2][:-1])
         elif area == "logs":
@@ -126,12 +128,13 @@ class Bucket:
         return True
 
     def delete(self, keys):
-        for key in keys:
-            if (body := self.objects.pop(key, None)) is not None:
-                del self._keys[bisect_left(self._keys, key)]
-                if key.startswith("heads/"):
-                    self._ledger.deleted(key.removeprefix("heads/").removesuffix(".json"), _origin(body))
-        self._ledger.check_listings()
+        for key in filter(self.objects.__contains__, keys):
+            if log := _log_of(key):
+                if not self._limits.may_delete(log, origin := _origin(self.objects[key])):
+                    return FAILED
+                self._ledger.deleted(log, origin)
+            del self.objects[key], self._keys[bisect_left(self._keys, key)]
+        return self._ledger.check_listings()
 
     def listing(self, run, origin):
         due, views, tag = None, set(), f"!{run}!{origin}!"
@@ -146,16 +149,34 @@ class Bucket:
 
     def has_due(self):
         pointers = (key.split("!") for key in self.keys("index/due"))
-        return any(f"listings/{p[1]}.d/{p[2]}/{p[3]}.json" in self.objects for p in pointers)
+        # The marker of a start that never landed is kept for longer than a seed lasts.
+        kept = (
+            p
+            for p in pointers
+            if not p[3].startswith("0000000000-") or f"heads/runs/{p[1]}.json" in self.objects
+        )
+        return any(f"listings/{p[1]}.d/{p[2]}/{p[3]}.json" in self.objects for p in kept)
 
 
 def _origin(head):
     return head and head.split(b'"', 4)[3].decode()
 
 
-def _about(key):
-    """The write of a head is named as a database's write at position 0 is."""
-    return key[6:-5] + " 0" if key.startswith("heads/") else key
+def _log_of(key):
+    return key.startswith("heads/") and key.removeprefix("heads/").removesuffix(".json")
+
+
+class _WatchedStore(ObjectStore):
+    def __init__(self, bucket, limits, process):
+        super().__init__(bucket, read_cost=256)
+        self._deleting, self._process = limits.deleting, process
+
+    async def delete(self, log, origin):
+        self._deleting.append((log, self._process))
+        try:
+            await super().delete(log, origin)
+        finally:
+            self._deleting.remove((log, self._process))
 
 
 class _BucketClient:
@@ -163,7 +184,8 @@ class _BucketClient:
         self._bucket, self._link = bucket, link
 
     async def create(self, key, body):
-        return await self._link.create(_about(key), self._bucket.create, self._link.process, key, body)
+        what = f"{log} 0" if (log := _log_of(key)) else key
+        return await self._link.create(what, self._bucket.create, self._link.process, key, body)
 
     async def put(self, key, body):
         await self._link.write(key, self._bucket.put, key, body)
@@ -179,4 +201,5 @@ class _BucketClient:
         random = self._link.world.random
         keys, cut = random.sample(keys, len(keys)), random.randrange(2 * len(keys) + 1)
         for part in filter(None, (keys[:cut], keys[cut:])):
-            await self._link.write(_about(part[0]), self._bucket.delete, part)
+            what = f"{log} delete" if (log := _log_of(part[0])) else f"delete {part[0]}"
+            await self._link.write(what, self._bucket.delete, part)

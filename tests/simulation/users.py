@@ -1,13 +1,24 @@
 """People and programs that use the engine, each time through any process, and check what they are told."""
 
+import asyncio
 from collections import Counter
 
 from simulation.code import number, value
-from simulation.network import LATEST
 from waypost.errors import Conflict, NotFound, StoreError, WaypostError
 
 SESSION = "talk"
-_MEDDLING = ("cancel", "delete", "delete", "fork", "resume", "signal", "look", "prune", "delete_session")
+_MEDDLING = (
+    "cancel",
+    "delete",
+    "delete",
+    "fork",
+    "resume",
+    "signal",
+    "look",
+    "follow",
+    "prune",
+    "delete_session",
+)
 
 
 class Users:
@@ -15,8 +26,8 @@ class Users:
         self._world, self._random, self._ledger = world, world.random, world.ledger
         self._after, self._require = world.timeline.after, world.require
         self._named = world.ledger.named
-        self.busy = {}
-        """The tasks of commands that have not returned, with their process and command."""
+        self._busy = {}
+        """The tasks of commands that have not returned, with their process."""
         self._signals = Counter()
         self._ids = ["a", "b"]
         for run in self._ids:
@@ -24,8 +35,8 @@ class Users:
         for _ in range(self._random.randrange(5)):
             self._after(self._random.random() * world.storm, self._meddle, self._random.choice(_MEDDLING))
 
-    def is_busy(self, command=None):
-        return any(not p.is_dead and command in (None, doing) for p, doing in self.busy.values())
+    def is_busy(self):
+        return any(not process.is_dead for process in self._busy.values())
 
     def _send(self, command, *args):
         world = self._world
@@ -33,8 +44,8 @@ class Users:
         if process.is_dead or process.is_closing:
             return
         task = process.create_task(self._do(process, command, args))
-        self.busy[task] = process, command
-        task.add_done_callback(self.busy.pop)
+        self._busy[task] = process
+        task.add_done_callback(self._busy.pop)
         if world.weather.is_stormy and self._random.random() < 0.06:
             process.call_later(self._random.random(), self._interrupt, process, task)
         process.run()
@@ -85,18 +96,13 @@ class Users:
 
     def _start(self, run, tries=3):
         """As a client would, it asks again if it is not sure that the run is there."""
-        if tries and run not in self._ledger.standing and self._may_reuse(run):
+        if tries and run not in self._ledger.standing:
+            if self._world.has_session and self._random.random() < 0.3:
+                self._after(self._random.random() / 50, self._send, self._delete_session, run)
             for _ in range(1 + (self._random.random() < 0.15)):
                 self._send(self._run, run)
         if tries and run not in self._ledger.standing and self._world.weather.is_stormy:
             self._after(1, self._start, run, tries - 1)
-
-    def _may_reuse(self, run):
-        """A bucket cannot make a delete conditional: see "Limits" in docs/simulation.md."""
-        world = self._world
-        deleting = self.is_busy(self._delete) or self.is_busy(self._prune)
-        unsettled = deleting or world.unsettled.get(f"runs/{run} 0", 0) >= world.timeline.now
-        return not (world.store.name == "bucket" and unsettled and self._named(run))
 
     def start_calm_run(self):
         """It meets no fault, so it shows what the others should have come to."""
@@ -187,18 +193,12 @@ class Users:
         elif what == "signal":
             self._send(self._signal, run, "up")
         elif what == "prune":
-            if all(map(self._may_delete, self._ledger.standing.values())):
-                self._send(self._prune)
+            self._send(self._prune)
         else:
             self._send(getattr(self, f"_{what}"), run)
 
-    def _may_delete(self, history):
-        """A start whose outcome is in doubt is repeated for a while: see "Limits" in docs/simulation.md."""
-        world = self._world
-        return f"runs/{history.run} 0" not in world.doubted or world.timeline.now - history.born > LATEST
-
     def _remove(self, run):
-        if (history := self._ledger.standing.get(run)) and self._may_delete(history):
+        if run in self._ledger.standing:
             self._send(self._delete, run)
             if run in self._ids:
                 self._after(self._random.random(), self._start, run)
@@ -225,6 +225,21 @@ class Users:
     async def _fork(self, engine, run):
         checkpoint = self._random.choice(await engine.checkpoints(run))
         return await engine.fork(run, checkpoint.id, id=f"fork-of-{run}", **self._options())
+
+    async def _follow(self, engine, run):
+        """Several at once, so that they share reads. Each must hear what a later reading of the log gives."""
+
+        async def listen():
+            return [event.id async for event in engine.events(run, follow=True) if event.id]
+
+        before = len(self._named(run))
+        heard = await asyncio.gather(listen(), listen(), listen(), return_exceptions=True)
+        whole = [event.id for event in await engine.events(run)]
+        for ids in heard:
+            if isinstance(ids, BaseException):
+                raise ids
+            is_same = ids == whole[: len(ids)] or len(self._named(run)) != before
+            self._require(is_same, 3, "a follower heard another history", run, ids, whole)
 
     async def _look(self, engine, run):
         await engine.requests()

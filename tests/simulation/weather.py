@@ -1,4 +1,4 @@
-"""The faults of one seed. Each seed has only some kinds, so that a common one cannot always hide a rare one."""
+"""The faults of one seed. Each seed has only some kinds, so that a common one cannot hide a rare one."""
 
 from simulation.network import ANY_FAULTS, CREATE_FAULTS, WRITE_FAULTS
 
@@ -32,8 +32,12 @@ class Weather:
         if process.cut_off_until > self._world.timeline.now:
             return "outage" if kind != "call" else None
         rate, kinds = self._odds[kind]
+        if process.shaky_for:  # Faults come in bursts, so that the code which handles one meets the next.
+            process.shaky_for -= 1
+            rate = max(rate, 0.15)
         if not (self.is_stormy and kinds and self._random.random() < rate):
             return None
+        process.shaky_for = 4
         fault = self._random.choice(kinds)
         self._world.note(process, fault, what)
         return fault
@@ -58,13 +62,13 @@ class Weather:
 
     def crash(self, process):
         if not process.is_dead:
-            process.is_dead = True
+            process.is_dead, process.stopped_at = True, self._world.timeline.now
             self._world.timeline.after(self._random.random(), self._world.restart, process)
 
     def freeze(self, process):
         if not process.is_frozen:
             seconds = self._random.random() * 3 * self._world.lease
-            process.is_frozen = True
+            process.is_frozen, process.stopped_at = True, self._world.timeline.now
             process.trouble(seconds)
             self._world.timeline.after(seconds, self._thaw, process)
 

@@ -1,6 +1,7 @@
 """One seed: a workflow, a store, three processes and their users; a storm, and then calm."""
 
 import asyncio
+import gc
 import logging
 import traceback
 from collections import Counter
@@ -12,6 +13,7 @@ from unittest.mock import patch
 from simulation import code
 from simulation.audit import audit
 from simulation.ledger import Ledger
+from simulation.limits import Limits
 from simulation.loops import EPOCH, Loop, Timeline
 from simulation.network import Link
 from simulation.stores import Bucket, Database
@@ -20,6 +22,7 @@ from simulation.weather import Weather
 from simulation.workflows import workflow
 from waypost import Engine, Workflow
 from waypost.errors import StoreError
+from waypost.log import commits
 from waypost.log.archive import Resolved
 
 _WORKERS = 2
@@ -28,12 +31,22 @@ _STUCK_LEASES = 8
 _LONGEST = 300
 
 
+@contextmanager
+def _without_collector():
+    """Nearly all that a seed allocates lives until its end, so collecting meanwhile only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Process(Loop):
     def __init__(self, world, slot, generation):
         super().__init__(world.timeline, world.crashed_with)
         self.world, self.slot, self.generation = world, slot, generation
         self.name, self.edition = f"p{slot}.{generation}", (slot + generation) % 2
-        self.skew = self.cut_off_until = self.troubled_until = 0
+        self.skew = self.cut_off_until = self.troubled_until = self.stopped_at = self.shaky_for = 0
         self.is_closing, self._working = False, None
         self.engine = Engine(
             world.store.connect(Link(world, self)),
@@ -53,6 +66,9 @@ class Process(Loop):
             self.world.weather.crash(self)
         else:
             await self.engine.work(concurrency=self.world.concurrency, grace=0.2)
+
+    def stopped_for(self):
+        return self.timeline.now - self.stopped_at if self.is_dead or self.is_frozen else 0
 
     def trouble(self, seconds):
         self.troubled_until = max(self.troubled_until, self.timeline.now + seconds)
@@ -80,19 +96,20 @@ class World:
     def __init__(self, seed):
         self.seed, self.random, self.timeline = seed, Random(seed), Timeline()
         self.counts, self.lines, self.failure, self.is_over = Counter(), [], None, False
-        self.unsettled, self.doubted, self.definitions = {}, set(), {}
+        self.definitions = {}
+        self.limits = Limits(self.timeline)
         random = self.random
         self.has_session, self.has_hook = random.random() < 0.3, random.random() < 0.3
         self.has_poison = random.random() < 0.03
         self.latency, self.concurrency = random.choice((0.005, 0.03)), random.choice((1, 8, 8))
         self.document = workflow(random, self.has_session)
         self.ledger = Ledger(self)
-        self.store = (Bucket if random.random() < 0.35 else Database)(self.ledger)
+        self.store = (Bucket if random.random() < 0.35 else Database)(self.ledger, self.limits)
         self.count(self.store.name)
         self.processes, self._all, self._last_commit, self._is_done = [], [], 0.0, False
 
     def run(self):
-        with self._standing_in():
+        with self._standing_in(), _without_collector():
             try:
                 self._play()
             except Exception as error:
@@ -129,7 +146,7 @@ class World:
     def _watch(self):
         ledger, now = self.ledger, self.timeline.now
         live = [h.run for h in ledger.standing.values() if not h.ended or h.owes_session]
-        unsettled = self.users.is_busy() or now <= max(self.unsettled.values(), default=0)
+        unsettled = self.users.is_busy() or not all(map(self.limits.is_settled, self.limits.unsettled))
         troubled = any(p.is_dead or p.is_closing or p.troubled_until >= now for p in self.processes)
         if live or unsettled or troubled or not ledger.named("calm") or self.store.has_due():
             is_moving = now - self._last_commit < _STUCK_LEASES * self.lease and now < _LONGEST
@@ -147,7 +164,7 @@ class World:
             return
         standing = {run: history.ended for run, history in self.ledger.standing.items()}
         self.require(listed == standing, "listing", "it differs from the logs", listed, standing)
-        for error in (error for process in self._all for error in process.unheard_errors()):
+        for error in (error for process in self.processes for error in process.unheard_errors()):
             self.crashed_with(error)
         self._is_done = True
 
@@ -167,7 +184,6 @@ class World:
     def note(self, process, what, *details):
         self.count(what)
         self.trace(process, what.upper(), *details)
-        self.doubted.update(details)
 
     def require(self, holds, rule, message="", *details):
         """Ends the seed at the first breach. It does not raise, since the product would catch that."""
@@ -195,6 +211,17 @@ class World:
             self.definitions[resolved.key] = body
             return resolved
 
+        async def append(store, log, origin, position, body, *rest, append=commits.append):
+            if not position:
+                self.limits.creating[origin] = self.timeline.now
+            try:
+                won = await append(store, log, origin, position, body, *rest)
+            finally:
+                if not position:
+                    self.limits.creating.pop(origin, None)
+            self.ledger.told(origin, position, body, won)
+            return won
+
         def now():
             process = asyncio._get_running_loop()
             return EPOCH + self.timeline.now + getattr(process, "skew", 0)
@@ -208,6 +235,7 @@ class World:
         stand_ins = {
             "waypost.log.clock.now": now,
             "waypost.log.clock.token": lambda: f"{self.random.getrandbits(64):016x}",
+            "waypost.log.commits.append": append,
             "waypost.log.archive.Resolved.of": resolve_once,
             "waypost.log.run_log._LEAST_SNAPSHOT_GAP": 0,
             "waypost.log.run_log._LEAST_SNAPSHOT_COMMITS": 1,

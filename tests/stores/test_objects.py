@@ -23,6 +23,11 @@ STATES = {
 VIEWS = [Query(), Query(asks=True), *(Query(status=status) for status in STATES), Query(due_by=10**6)]
 
 
+@pytest.fixture(autouse=True)
+def sweeps_do_not_wait_for_slow_starts(monkeypatch):
+    monkeypatch.setattr("waypost.stores.listings._START_SECONDS", 0)
+
+
 class TestConformance(StoreConformance):
     @pytest.fixture
     def store(self):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from typing import Any
 
 from waypost.errors import SetupError, StoreError
@@ -67,8 +68,12 @@ async def append(
 
     A store's "no" proves nothing: clients retry silently and then meet their own write, and S3 can report a
     conflict when nothing landed. So anything but "yes" is settled by reading. Commit ids make bodies unique.
+
+    A first commit is sent again only for a short while: later, an empty place may mean that it did land, and
+    that its log has since been deleted.
     """
-    patience = None
+    patience, clock = None, asyncio.get_running_loop().time
+    latest = math.inf if position else clock() + BRIEF_PATIENCE
     while True:
         try:
             if await store.append(log, origin, position, body, listing):
@@ -85,3 +90,5 @@ async def append(
         except StoreError as error:
             doubt = error
         await patience.bear(doubt)
+        if clock() > latest:
+            raise doubt

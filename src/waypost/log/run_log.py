@@ -18,11 +18,12 @@ from waypost.log import clock, commits, snapshots
 from waypost.log.archive import Archive, name_key
 from waypost.log.commits import BRIEF_PATIENCE, FORMAT, patiently
 from waypost.log.store import Listing, check_id
+from waypost.log.watcher import Notice
 from waypost.values import Object, decode, encode
 
 _MARKS = frozenset({"run_started", "finished", "failed", "reused", "run_ended"})
 _LEAST_SNAPSHOT_GAP = 64 * 1024
-_LEAST_SNAPSHOT_COMMITS = 16
+_LEAST_SNAPSHOT_COMMITS = 8
 
 
 def is_checkpoint(records: list[Object]) -> bool:
@@ -135,18 +136,23 @@ class RunLog:
 
     async def follow(self, is_enough: Callable[[State], bool], seconds: float) -> None:
         """Keep up with the log until its state is enough, or the time is over."""
-        changed, loop = asyncio.Event(), asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        self.archive.watcher.watch(self, lambda notice: None if isinstance(notice, dict) else changed.set())
+        notices: asyncio.Queue[Notice] = asyncio.Queue()
+        self.archive.watcher.watch(self, lambda n: None if isinstance(n, dict) else notices.put_nowait(n))
         try:
-            changed.set()  # A commit may have come since the load.
-            while not is_enough(self.state) and (left := deadline - loop.time()) > 0:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), left)
-                    changed.clear()
-                    await self.refresh()
+            notices.put_nowait(None)  # A commit may have come since the load.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while not is_enough(self.state):
+                        await self.hear(await notices.get())
         finally:
             self.archive.watcher.forget(self)
+
+    async def hear(self, notice: Notice) -> None:
+        """Catch up with a watcher's notice, reading the store only if the notice is not enough."""
+        if not isinstance(notice, tuple) or notice[0] > self.length or notice[2] != self.origin:
+            await self.refresh()
+        elif notice[0] == self.length:
+            self.fold([notice[1]])
 
     def fold(self, bodies: Iterable[bytes]) -> None:
         state, reader = self.state, self.reader

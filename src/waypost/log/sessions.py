@@ -1,6 +1,7 @@
 """A session's log: who holds it, and the transcripts that its runs have left.
 
-An entry either opens a hold or closes one. A hold is one run between a start or resume and an end.
+A hold is one run between a start or resume and an end. It is `opened` before the run is written, `entered`
+before the run works, and `closed` with its transcript. A log that is `sealed` is being deleted.
 """
 
 from waypost.core.transcripts import readable
@@ -31,10 +32,14 @@ class SessionLog:
     def holder(self) -> Object | None:
         """The latest hold, unless it is closed."""
         hold = next((entry["opened"] for entry in reversed(self.entries) if "opened" in entry), None)
-        return None if hold is None or self.is_closed(hold) else hold
+        return None if hold is None or self.has("closed", hold) else hold
 
-    def is_closed(self, hold: Object) -> bool:
-        return any(entry.get("closed") == hold for entry in self.entries)
+    def has(self, what: str, hold: Object) -> bool:
+        return any(entry.get(what) == hold for entry in reversed(self.entries))
+
+    @property
+    def is_sealed(self) -> bool:
+        return bool(self.entries) and "sealed" in self.entries[-1]
 
     async def append(self, entry: Object) -> bool:
         """False, with the log read again, if another writer won."""

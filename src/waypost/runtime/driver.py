@@ -86,7 +86,7 @@ class Driver:
         if self._keeping != "stored" and start["session"]:
             places.append((self._holds.sessions.store, f"sessions/{start['session']}"))
         lease = Lease(places, self.claim)
-        log.archive.watcher.watch(log, self._notice)
+        log.archive.watcher.watch(log, self._notice, urgent=True)
         about = {"waypost.workflow": start["workflow"], "waypost.run.id": log.run}
         try:
             with telemetry.span(self.traced, "run", f"run {start['workflow']}", about, start.get("trace")):
@@ -248,18 +248,9 @@ class Driver:
 
     async def _act(self) -> None:
         """Start what the state says is working, then sleep until there is something to commit."""
-        state, running = self.log.state, self._running
+        state = self.log.state
         if not self.leaving:
-            if missing := len(state.working) - len(running):
-                fresh = []
-                for visit in reversed(state.working.values()):
-                    if visit.id not in running:
-                        fresh.append(visit)
-                        if len(fresh) == missing:
-                            break
-                for visit in reversed(fresh):
-                    running[visit.id] = journal = Journal(self, visit)
-                    journal.task = self._loop.create_task(self._perform(journal))
+            self._start_visits()
             if (state.unnoticed or self._noticing) and self.kit.code.request_hooks:
                 self._noticing.intersection_update(state.unnoticed)
                 for request in [request for request in state.unnoticed if request not in self._noticing]:
@@ -273,6 +264,20 @@ class Driver:
         await self._sleep
         if timer:
             timer.cancel()
+
+    def _start_visits(self) -> None:
+        """Those with no task are the newest, so the search from the end is short."""
+        working, running = self.log.state.working, self._running
+        if missing := len(working) - len(running):
+            fresh = []
+            for visit in reversed(working.values()):
+                if visit.id not in running:
+                    fresh.append(visit)
+                    if len(fresh) == missing:
+                        break
+            for visit in reversed(fresh):
+                running[visit.id] = journal = Journal(self, visit)
+                journal.task = self._loop.create_task(self._perform(journal))
 
     def _delay(self) -> float | None:
         state, now = self.log.state, self._loop.time()

@@ -6,6 +6,7 @@ from waypost.core import threads
 from waypost.core.state import State
 from waypost.errors import Conflict, NotFound
 from waypost.log.archive import Archive
+from waypost.log.commits import BRIEF_PATIENCE, patiently
 from waypost.log.run_log import RunLog
 from waypost.log.sessions import SessionLog
 from waypost.runtime.leases import Sighting
@@ -28,22 +29,33 @@ class Holds:
         return await log.read()
 
     async def take(self, session: str, hold: Object | None) -> SessionLog:
-        """Raises `session_busy`. With no `hold`, only makes sure that nobody has the session."""
+        """Raises `session_busy`. With no `hold`, seals the session: nobody takes it as it is deleted."""
         log = await self.read(session)
-        while log.holder != hold:
-            if log.holder and not await self._is_abandoned(log, log.holder):
+        while log.holder != hold if hold else log.entries and not log.is_sealed:
+            if log.is_sealed:
+                await self._outlast(log)
+            elif log.holder and not await self._is_abandoned(log, log.holder):
                 await log.read()
             elif hold is None:
-                await log.append({"closed": log.holder})
+                await log.append({"sealed": True, "closed": log.holder})
             elif await log.append({"opened": hold, "lease": self._lease}) and log.holder is None:
                 raise _busy(log, hold)  # It was so slow to start that its hold was closed for it.
         return log
+
+    async def _outlast(self, log: SessionLog) -> None:
+        """Wait for a sealed log to go. If it is still there after a lease, its deleter has died."""
+        origin, sighting = log.origin, Sighting(log.store, log.name, self._lease)
+        while (await log.read()).origin == origin:
+            if await sighting.lapsed():
+                await patiently(BRIEF_PATIENCE, log.store.delete, log.name, origin)
+            await sighting.pause()
 
     async def _is_abandoned(self, log: SessionLog, holder: Object) -> bool:
         """The holder's run may be about to be written, or live in another's memory: give it a lease."""
         length = next(entry["lease"] for entry in reversed(log.entries) if "opened" in entry)
         sighting = Sighting(log.store, log.name, length)
-        while not await sighting.lapsed():
+        while True:
+            lapsed = await sighting.lapsed()  # First, so that the run is looked for after the whole lease.
             with suppress(NotFound):
                 run = await RunLog.load(self.runs, holder["run"])
                 if run.origin == holder["origin"] and run.state.resumes >= holder["resumes"]:
@@ -52,16 +64,20 @@ class Holds:
                     return not await self.free(run)
             if sighting.renewed:
                 raise _busy(log, holder)
+            if lapsed:
+                return True
             await sighting.pause()
             if (await log.read()).holder != holder:
                 return False
-        return True
 
     async def enter(self, run: RunLog) -> Threads:
         """Make sure of the run's hold, and return the threads as they were when it began."""
         state, session = run.state, run.state.start["session"]
         hold = hold_of(run.run, run.origin, state.resumes)
         log = await (self.take(session, hold) if state.owes_session else self.read(session))
+        # Another may have just found the hold abandoned. Only one of the two can write the next entry.
+        while state.owes_session and not (log.has("entered", hold) or await log.append({"entered": hold})):
+            log = await self.take(session, hold)
         origin, length = state.start["session_at"]
         return log.threads(length) if log.origin == origin else {}
 
@@ -80,7 +96,7 @@ class Holds:
 
     async def close(self, session: str, hold: Object, transcript: Object) -> None:
         log = await self.read(session)
-        while any(entry.get("opened") == hold for entry in log.entries) and not log.is_closed(hold):
+        while log.has("opened", hold) and not (log.has("closed", hold) or log.is_sealed):
             await log.append({"closed": hold, **transcript})
 
 

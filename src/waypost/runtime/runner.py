@@ -127,10 +127,13 @@ class Runner:
 
     async def _is_alive(self, log: RunLog, claim: Object) -> bool:
         """Watch a claim until its driver shows life, its lease lapses, or it is no longer the run's."""
-        sighting = Sighting(log.archive.store, log.name, claim["lease"])
+        store = log.archive.store
+        sighting = Sighting(store, log.name, claim["lease"])
         while claim["claim"] not in self.driving and not await sighting.lapsed():
             await sighting.pause()
-            committed = await log.refresh() and log.last.startswith(claim["claim"])
+            # Not `refresh` alone: its patience would hide an outage, in which the driver cannot renew.
+            changed = await store.changed({log.name: (log.origin, log.length)})
+            committed = changed and await log.refresh() and log.last.startswith(claim["claim"])
             if log.state.claim != claim:
                 return False
             if committed or sighting.renewed:

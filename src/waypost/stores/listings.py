@@ -22,6 +22,7 @@ _KEYS_AT_ONCE = 1000
 _CACHED = 10_000
 _CACHE_SECONDS = 30
 """Targets never change, but a cached one hides that its pointer has outlived it."""
+_START_SECONDS = 600
 
 
 class _Pointer(NamedTuple):
@@ -38,6 +39,7 @@ class Listings:
         self._bucket = bucket
         self._due: dict[str, Listing] = {}
         self._due_since = 0.0
+        self._unborn: dict[str, float] = {}
 
     async def announce(self, listing: Listing, commit: bytes) -> None:
         """Make the run due, ahead of a commit."""
@@ -50,20 +52,34 @@ class Listings:
         await self.remove(dict([_marker(listing, commit)]))
 
     async def record(self, listing: Listing) -> None:
-        await self._bucket.create(_record_key(listing), _encode(listing))
+        await self._bucket.put(_record_key(listing), _encode(listing))
 
-    async def publish(self, listing: Listing) -> None:
+    async def publish(self, listing: Listing, commit: bytes) -> None:
         """Point to the run's newest record, then remove the rest as far as this listing's position."""
-        known = await self.of(listing.run, listing.origin)
+        own = dict([_marker(listing, commit), (_record_key(listing), listing)])
+        known = await self.of(listing.run, listing.origin, own)
         if newest := _newest(known):
             await self._point(newest, known.pop(newest))
         await self.remove({key: other for key, other in known.items() if other.position <= listing.position})
 
-    async def of(self, run: str, origin: str) -> dict[str, Listing]:
-        """A run's records and markers, by key."""
+    async def of(self, run: str, origin: str, own: Mapping[str, Listing] = {}) -> dict[str, Listing]:
+        """A run's records and markers, by key. Those that the caller has just written are not read again."""
         keys = await self._bucket.keys(_folder(run, origin))
-        bodies = await each(self._bucket.get, keys)
-        return {key: _decode(body) for key, body in zip(keys, bodies, strict=True) if body is not None}
+        others = [key for key in keys if key not in own]
+        bodies = zip(others, await each(self._bucket.get, others), strict=True)
+        found = {key: _decode(body) for key, body in bodies if body is not None}
+        return found | {key: own[key] for key in keys if key in own}
+
+    def may_yet_begin(self, targets: Mapping[str, Listing]) -> bool:
+        """Whether this is only the marker of a first commit that may still land, and would then be unlisted.
+
+        A sweep settles any later marker by taking its position. It cannot take position 0, so it waits.
+        """
+        if len(targets) != 1 or not _is_marker(key := min(targets)) or targets[key].position:
+            return False
+        now = asyncio.get_running_loop().time()
+        self._unborn = {other: at for other, at in self._unborn.items() if now - at <= 2 * _START_SECONDS}
+        return now - self._unborn.setdefault(key, now) < _START_SECONDS
 
     async def remove(self, targets: Mapping[str, Listing]) -> None:
         for markers in (False, True):

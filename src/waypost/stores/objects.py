@@ -8,6 +8,7 @@ The `.d` keeps an id such as `a.json` apart from the id `a`, and keeps a dot fro
 Azure and Windows do not preserve.
 """
 
+import asyncio
 import re
 from collections.abc import Mapping
 
@@ -21,6 +22,7 @@ _LAYOUT = b'{"format":1}'
 _HEAD = re.compile(rb'\{"origin":"([^"]*)","commit":')
 _HEAD_BYTES = 256
 """Enough of a head to hold its origin. The rest can be as large as a run's input."""
+_STALL_SECONDS = 0.25
 
 
 class ObjectStore(Store):
@@ -67,7 +69,7 @@ class ObjectStore(Store):
             # Recorded before the head is checked, so that a delete either finds the record or is noticed.
             await self._listings.record(listing)
             if await self._confirm(log, origin, position):
-                await self._listings.publish(listing)
+                await self._listings.publish(listing, content)
                 return written
             await self._listings.remove(await self._listings.of(listing.run, origin))
         elif found is not None or (position and await self._origin(log) != origin):
@@ -148,14 +150,24 @@ class ObjectStore(Store):
             if records := await self._records(log, origin):
                 last = max(records.values(), key=lambda listing: listing.position)
                 await self._listings.announce(last._replace(position=last.position + 1), b"delete")
-            await self._bucket.delete([_head_key(log)])
+            await self._behead(log, origin)
         # Gathered before the head is read again: a log that is being created loses nothing it wrote since.
         records = await self._records(log, origin)
         commits, blobs = await each(self._bucket.keys, [_commits(log, origin), f"blobs/{log}.d"])
         standing = await self._origin(log)
-        if standing != origin:
+        if standing != origin and (standing or not self._listings.may_yet_begin(records)):
             await self._bucket.delete(commits + blobs if standing is None else commits)
             await self._listings.remove(records)
+
+    async def _behead(self, log: str, origin: str) -> None:
+        """A delete cannot be conditional, so it follows its check at once. After a stall, check again."""
+        clock, allowed = asyncio.get_running_loop().time, _STALL_SECONDS
+        asked = clock()
+        while await self._origin(log) == origin:
+            if clock() - asked < allowed:
+                return await self._bucket.delete([_head_key(log)])
+            asked, allowed = clock(), allowed * 2
+        return None
 
     async def _records(self, log: str, origin: str) -> dict[str, Listing]:
         kind, _, run = log.partition("/")

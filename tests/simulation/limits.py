@@ -1,0 +1,32 @@
+"""Two races that Waypost does not survive, and that the simulated stores therefore keep from happening.
+
+docs/simulation.md describes both. A store avoids one by failing or refusing a request, as it always may.
+"""
+
+from waypost.log.commits import BRIEF_PATIENCE
+
+_NOTICED_STALL = 2
+
+
+class Limits:
+    def __init__(self, timeline):
+        self._timeline = timeline
+        self.unsettled = {}
+        """By what they do, when the requests that met a fault will all have landed."""
+        self.creating = {}
+        """By origin, when an append at position 0 began that has not returned."""
+        self.deleting = []
+        """The log and the process of each deletion that has not returned."""
+
+    def is_settled(self, what):
+        return self.unsettled.get(what, -1) < self._timeline.now
+
+    def may_delete(self, log, origin):
+        """Not while its first commit may be sent again."""
+        may_repeat = origin in self.creating and self._timeline.now - self.creating[origin] <= BRIEF_PATIENCE
+        return self.is_settled(f"{log} 0") and not may_repeat
+
+    def may_reuse(self, log):
+        """On a bucket, not while a delete may be about to land."""
+        stalls = (process.stopped_for() for name, process in self.deleting if name == log)
+        return self.is_settled(f"{log} delete") and all(stall > _NOTICED_STALL for stall in stalls)

@@ -1,0 +1,25 @@
+import pytest
+
+from simulation import planted
+from simulation.__main__ import report
+from simulation.world import World
+
+
+@pytest.mark.parametrize(
+    ("plant", "verdict"),
+    [
+        (planted.no_fencing, "guarantee 3: a driver committed without the claim"),
+        (planted.no_read_back, "guarantee 3: a writer was misled"),
+        (planted.acting_before_the_commit, "guarantee 1"),
+        (planted.marker_after_the_commit, "listing"),
+        (planted.snapshot_omits_a_field, "snapshot"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_a_planted_bug_is_caught(plant, verdict):
+    with plant():
+        worlds = (World(seed).run() for seed in range(400))
+        caught = next((world for world in worlds if (world.failure or "").startswith(verdict)), None)
+    assert caught, "No seed caught it."
+    assert f"scripts/simulate --from {caught.seed} --seeds 1 --trace" in report(caught)
+    assert World(caught.seed).run().failure is None
