@@ -48,7 +48,6 @@ async def costs(store, steps, requests):
 async def test_a_step_takes_at_most_two_writes_and_resuming_a_long_run_few_requests(steps):
     bucket = MemoryBucket(before=lambda _: asyncio.sleep(0))
     writes, resuming = await costs(lambda: ObjectStore(bucket), steps, lambda: [*bucket.requests.elements()])
-    print(writes, resuming)
     assert steps <= writes <= 2 * steps
     assert 0 < resuming <= 50
 
@@ -57,7 +56,6 @@ async def test_a_step_takes_at_most_two_writes_and_resuming_a_long_run_few_reque
 async def test_the_same_bounds_hold_on_the_wire(proxied, kind):
     proxy, url = proxied(kind)
     writes, resuming = await costs(lambda: url, 60, lambda: [method.lower() for method, _ in proxy.requests])
-    print(writes, resuming)
     assert 60 <= writes <= 2 * 60
     assert 0 < resuming <= 50
 
