@@ -28,13 +28,8 @@ _EXAMPLE = [
 ]
 _TELL = "Tell me this result in one or two sentences."
 _TELLING_EXAMPLE = [
-    (
-        "user",
-        "Book room 12 for 3 nights for Ada\n\n"
-        'You called book_room with {"guest": "Ada", "room": 12, "nights": 3}. Result: {"booking": 4471}'
-        f"\n\n{_TELL}",
-    ),
-    ("assistant", "Room 12 is booked for Ada, under number 4471."),
+    ("user", f"Save my work.\n\nYou called save with {{}}. Result: Saved 3 files at 10:45.\n\n{_TELL}"),
+    ("assistant", "I saved 3 files at 10:45."),
 ]
 
 
