@@ -130,3 +130,20 @@ def at_once(coroutine):
     except StopIteration as stop:
         return stop.value
     raise AssertionError(f"{coroutine} waited")
+
+
+def on_virtual_time(test):
+    """Makes a plain test of an async one, in which sleeping takes no time."""
+
+    def run():
+        timeline, errors = Timeline(), []
+        loop = Loop(timeline, errors.append)
+        task = loop.create_task(test())
+        loop.run()
+        while not task.done() and timeline.now < 10_000:
+            timeline.step()
+        loop.bury()
+        task.result()
+        assert not errors
+
+    return run

@@ -19,6 +19,7 @@ class Database:
 
     def __init__(self, ledger, limits):
         self._ledger, self._limits, self.store = ledger, limits, MemoryStore()
+        self.listeners = {}
 
     def connect(self, link):
         return _Connection(self, link)
@@ -26,6 +27,8 @@ class Database:
     def append(self, process, log, origin, position, body, listing):
         if written := at_once(self.store.append(log, origin, position, body, listing)):
             self._ledger.landed(process, log, origin, position, body)
+            for wake, listener in self.listeners.items() if listing else ():
+                listener.call_later(0.01, wake, log)
         return written
 
     def put(self, name, body):
@@ -82,6 +85,13 @@ class _Connection(Store):
 
     async def changed(self, logs):
         return await self._ask("changed", logs)
+
+    def listen(self, wake):
+        """Some processes are woken, as on Postgres, and others only poll."""
+        listeners, process = self._database.listeners, self._link.process
+        if process.edition:
+            listeners[wake] = process
+        return lambda: listeners.pop(wake, None)
 
 
 class Bucket:

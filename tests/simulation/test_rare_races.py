@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from simulation.loops import Loop, Timeline
+from simulation.loops import on_virtual_time
 from support.buckets import MemoryBucket
 from waypost import Engine, Registry, Workflow
 from waypost.errors import Conflict, StoreError
@@ -15,20 +15,6 @@ from waypost.stores.objects import ObjectStore
 
 ASK = Workflow.from_dict({"Name": "Ask", "Agents": {"ask": {"Ask": {"Prompt": "Well?"}}}})
 LOG = "runs/r"
-
-
-def on_virtual_time(test):
-    def run():
-        timeline = Timeline()
-        loop = Loop(timeline, pytest.fail)
-        task = loop.create_task(test())
-        loop.run()
-        while not task.done() and timeline.now < 10_000:
-            timeline.step()
-        loop.bury()
-        task.result()
-
-    return run
 
 
 class Stalling(MemoryStore):

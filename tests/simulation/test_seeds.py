@@ -18,8 +18,8 @@ EXERCISED = {
     "ended: ": "completed, cancelled, exception, rejected, timeout, crash_loop",
     "told: ": "already_answered, session_busy, store_unavailable, not_found",
 }
-UNREACHED_RECORDS = {"edited", "forked"}
-"""Forks here are of a started run, and change nothing."""
+UNREACHED_RECORDS = {"edited"}
+"""Forks here change no output."""
 
 
 def test_seeds_pass_and_exercise_every_fault_and_feature():

@@ -112,7 +112,7 @@ class Users:
 
     async def _run(self, engine, run):
         world, context = self._world, {"items": [1, 2, 3][: 1 + self._world.seed % 3]}
-        in_session = world.has_session and run != "calm"
+        in_session = world.has_session
         if world.has_poison and run == "a":
             context["poison"] = True
         if any(history.is_deleted for history in self._named(run)):
@@ -224,6 +224,8 @@ class Users:
 
     async def _fork(self, engine, run):
         checkpoint = self._random.choice(await engine.checkpoints(run))
+        if run in self._ids and self._random.random() < 0.3:
+            self._after(0.6, self._send, self._fork, f"fork-of-{run}")
         return await engine.fork(run, checkpoint.id, id=f"fork-of-{run}", **self._options())
 
     async def _follow(self, engine, run):

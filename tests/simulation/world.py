@@ -101,10 +101,11 @@ class World:
         random = self.random
         self.has_session, self.has_hook = random.random() < 0.3, random.random() < 0.3
         self.has_poison = random.random() < 0.03
+        self.has_calm_run = not self.has_session and random.random() < 0.6
         self.latency, self.concurrency = random.choice((0.005, 0.03)), random.choice((1, 8, 8))
         self.document = workflow(random, self.has_session)
         self.ledger = Ledger(self)
-        self.store = (Bucket if random.random() < 0.35 else Database)(self.ledger, self.limits)
+        self.store = (Bucket if random.random() < 0.3 else Database)(self.ledger, self.limits)
         self.count(self.store.name)
         self.processes, self._all, self._last_commit, self._is_done = [], [], 0.0, False
 
@@ -140,7 +141,8 @@ class World:
         self.trace(None, "the storm is over")
         self.weather.heal()
         self._last_commit = self.timeline.now
-        self.users.start_calm_run()
+        if self.has_calm_run:
+            self.users.start_calm_run()
         self._watch()
 
     def _watch(self):
@@ -148,7 +150,8 @@ class World:
         live = [h.run for h in ledger.standing.values() if not h.ended or h.owes_session]
         unsettled = self.users.is_busy() or not all(map(self.limits.is_settled, self.limits.unsettled))
         troubled = any(p.is_dead or p.is_closing or p.troubled_until >= now for p in self.processes)
-        if live or unsettled or troubled or not ledger.named("calm") or self.store.has_due():
+        unstarted = self.has_calm_run and not ledger.named("calm")
+        if live or unsettled or troubled or unstarted or self.store.has_due():
             is_moving = now - self._last_commit < _STUCK_LEASES * self.lease and now < _LONGEST
             self.require(is_moving, 5, "all is well, and yet things do not come to an end", live)
             self.timeline.after(0.25, self._watch)
@@ -239,6 +242,7 @@ class World:
             "waypost.log.archive.Resolved.of": resolve_once,
             "waypost.log.run_log._LEAST_SNAPSHOT_GAP": 0,
             "waypost.log.run_log._LEAST_SNAPSHOT_COMMITS": 1,
+            "waypost.runtime.perform.LONGEST_SLEEP": 0.15,
             "waypost.engine.outfitter.Models": code.ScriptedModels,
             "waypost.engine.outfitter.AgentTalk": code.Talk,
             "waypost.runtime.telemetry.is_on": lambda settings: False,
