@@ -20,6 +20,9 @@ Object: TypeAlias = dict[str, Any]
 MAX_VALUE_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 
+_TEXT = frozenset({str})
+_LEAVES = frozenset({str, int, bool, type(None)})
+
 _dumps = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
 ).encode
@@ -63,12 +66,26 @@ def normalise(value: object, what: str = "value") -> Json:
     if kind is str and value.isascii() and len(value) < MAX_VALUE_BYTES // 6:  # type: ignore[attr-defined,arg-type]
         return value
     try:
-        body = encode(_plain(value, what, 0))
+        body = encode(value if _is_plain(value, 0) else _plain(value, what, 0))
     except ValueError as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {error}", code="not_json") from None
     if len(body) > MAX_VALUE_BYTES:
         raise InvalidInput(f"{what} is {len(body) / 2**20:.1f} MB; the limit is 16 MB.", code="too_large")
     return decode(body)
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    """Whether it is JSON already, which is much quicker to see than to make it so."""
+    kind = type(value)
+    if kind is float:
+        return math.isfinite(value)
+    if kind is dict and _TEXT.issuperset(map(type, value)):
+        value = value.values()
+    elif kind is not list:
+        return kind in _LEAVES
+    return depth < MAX_DEPTH and (
+        _LEAVES.issuperset(map(type, value)) or all(_is_plain(item, depth + 1) for item in value)
+    )
 
 
 def _plain(value: Any, path: str, depth: int) -> Json:

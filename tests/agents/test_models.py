@@ -6,12 +6,16 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from genai_prices import calc_price
+from genai_prices.data_snapshot import get_snapshot
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import RequestUsage
 
 from support.openai_server import API_KEY, Held, OpenAIServer, Status
 from waypost.agents.models import PROVIDERS, Choice, Models, Question
+from waypost.agents.prices import Prices
 from waypost.errors import CallError, SetupError, TransientError
 from waypost.testing.scripted import ScriptedModel
 
@@ -192,3 +196,22 @@ async def test_the_embedded_model_loads_once_off_the_event_loop_and_is_free(mode
     assert models.priced(choice) and models.native_output(choice) and not loads
     answers = await asyncio.gather(*(models.ask(choice, HELLO) for _ in range(5)))
     assert loads == ["C:/small"] and {answer["usage"]["cost"] for answer in answers} == {0}
+
+
+def test_flat_rates_give_what_the_price_list_does():
+    usages = [
+        RequestUsage(input_tokens=300_000, output_tokens=77),
+        RequestUsage(input_tokens=900, cache_read_tokens=400, output_tokens=5),
+        RequestUsage(input_tokens=900, cache_write_tokens=400, output_tokens=5),
+    ]
+    known = [
+        (model.id, provider.id)
+        for provider in get_snapshot().providers
+        for model in provider.models
+        if provider.id in ("openai", "anthropic", "google") and Prices(model.id, provider.id).known
+    ]
+    assert len(known) > 50
+    for model, provider in known:
+        prices = Prices(model, provider)
+        wanted = [float(calc_price(usage, model, provider_id=provider).total_price) for usage in usages]
+        assert [prices.of(usage) for usage in usages] == pytest.approx(wanted), model

@@ -14,7 +14,7 @@ OUTPUTS = {
     "tool": "paid 10 after 3 messages",
     "ask-human": "yes after 3 messages",
     "uncertain": "yes after 3 messages",
-    "approval": "A reviewer rejected  after 3 messages",
+    "approval": "Revise your answer,  after 3 messages",
     "input": {"done": GIVEN, "ask": "yes"},
     "Fork": {"done": "set", "ask": "yes"},
     "signal": "kept",

@@ -1,20 +1,18 @@
 """One model, ready to be asked: the request, its cost, and which of its failures are worth a retry."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, cast
 
 import httpx2
-from genai_prices import calc_price
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.usage import RequestUsage
 
 from waypost.agents import messages
 from waypost.agents.models import Question
+from waypost.agents.prices import Prices
 from waypost.errors import CallError, SetupError, TransientError, WaypostError
 from waypost.values import Object
 
@@ -46,10 +44,11 @@ class Client:
     ) -> None:
         if not isinstance(model, Model):
             raise SetupError(f"The model {label} is a {type(model).__name__}, not a pydantic-ai model.")
-        self._label, self._model, self._http, self._free = label, model, http, free
+        self._label, self._model, self._http = label, model, http
         self._secrets = [secret for secret in (*secrets, _own_key(model)) if secret]
         self.native_output = _native_output(model)
-        self.priced = free or self._price(RequestUsage(input_tokens=1)) is not None
+        self._prices = None if free else Prices(model.model_name, model.system)
+        self.priced = self._prices is None or self._prices.known
 
     async def ask(self, question: Question, on_text: Callable[[str], None] | None) -> Object:
         try:
@@ -70,7 +69,7 @@ class Client:
             "usage": {
                 "input_tokens": usage.input_tokens,
                 "output_tokens": usage.output_tokens,
-                "cost": self._price(usage) if self.priced else None,
+                "cost": self._prices.of(usage) if self._prices else 0.0,
             },
         }
 
@@ -96,15 +95,6 @@ class Client:
                     ) if text:
                         on_text(text)
             return stream.get()
-
-    def _price(self, usage: RequestUsage) -> float | None:
-        if self._free:
-            return 0.0
-        with suppress(LookupError, ValueError):  # From the list that ships in genai-prices; never fetched.
-            return float(
-                calc_price(usage, self._model.model_name, provider_id=self._model.system).total_price
-            )
-        return None
 
     def _failure(self, error: Exception) -> WaypostError:
         status = getattr(error, "status_code", None)

@@ -11,8 +11,9 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx2
-from openai import APIStatusError, AsyncOpenAI, AsyncStream, NotGiven, Omit
+from openai import APIStatusError, AsyncOpenAI, AsyncStream, BaseModel, NotGiven, Omit
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from pydantic import ValidationError
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
@@ -25,6 +26,7 @@ from waypost.values import encode
 def chat_model(route: Route, http: httpx2.AsyncClient) -> Model:
     sdk = AsyncOpenAI(base_url=route.url, api_key="unused", http_client=http)
     sdk.chat.completions.create = _Sender(route, http, sdk).create  # type: ignore[method-assign]
+    sdk._process_response_data = _parsed  # type: ignore[method-assign,assignment]
     provider = infer_provider_class(route.provider)(openai_client=sdk)  # type: ignore[call-arg]
     # Without this flag, a stream that was cut counts as complete.
     profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
@@ -62,7 +64,15 @@ class _Sender:
         if body["stream"]:
             return AsyncStream(cast_to=ChatCompletionChunk, response=response, client=self._sdk)
         reply = json.loads(response.content)
-        return ChatCompletion.construct(**reply) if isinstance(reply, dict) else reply
+        return _parsed(data=reply, cast_to=ChatCompletion)
+
+
+def _parsed(*, data: object, cast_to: type[BaseModel], **_: object) -> Any:
+    """The SDK's lenient way is in Python and slow. Only servers that bend the format need it."""
+    try:
+        return cast_to.model_validate(data)
+    except ValidationError:
+        return cast_to.construct(**data) if isinstance(data, dict) else data
 
 
 def _address(route: Route) -> httpx2.URL:

@@ -15,7 +15,7 @@ from waypost.definition.schema import AgentSpec
 from waypost.errors import InvalidInput
 from waypost.runtime import telemetry
 from waypost.runtime.journal import Failure, Journal
-from waypost.values import Json, Object, as_text, normalise
+from waypost.values import Json, Object, as_text
 
 MAX_REPAIRS = 2
 
@@ -35,6 +35,7 @@ class AgentTalk:
         self._turn = self._told = self._repairs = 0
         self._repairing = False
         self._messages: list[Object] = []
+        self._converted: dict[int, object] = {}
 
     async def prepare(self) -> None:
         visit = self._journal.visit
@@ -50,7 +51,8 @@ class AgentTalk:
     async def reply(self, comment: str | None) -> Object:
         journal, limit = self._journal, self._agent.max_agentic_iterations
         if comment is not None:
-            self._note(" ".join(filter(None, ("A reviewer rejected that. Revise it.", comment))))
+            how = f", following this comment from a reviewer: {comment}"
+            self._note(f"Revise your answer{how if comment else ': a reviewer rejected it.'}")
         first, self._repairs, self._repairing = max(self._turn, journal.visit.excused), 0, False
         while True:
             call = f"m{self._turn}"
@@ -79,8 +81,9 @@ class AgentTalk:
         tools = (
             [] if self._repairing and self._is_embedded else [*self._toolbox.offers(), *output.handoff_offers]
         )
+        settings = self._agent.model_settings
         question = Question(
-            system, self._messages, tools, output.native_schema, output.offers(), self._agent.model_settings
+            system, self._messages, tools, output.native_schema, output.offers(), settings, self._converted
         )
         await journal.gate()
         journal.check_budget()
@@ -91,7 +94,7 @@ class AgentTalk:
             about |= {f"gen_ai.usage.{key}": reply["usage"][key] for key in ("input_tokens", "output_tokens")}
             if driver.traced:
                 about |= telemetry.content(system, question.messages, reply["message"])
-        journal.keep_reply(call, normalise(reply, "The model's reply"))
+        journal.keep_reply(call, reply)
         if reply["message"].get("finish_reason") == "length":
             journal.warn("truncated", f"A reply of {visit.label!r} was cut short by its token limit.")
 

@@ -8,8 +8,6 @@ from pydantic_ai.messages import (
     ModelRequest,
     ModelRequestPart,
     ModelResponse,
-    TextPart,
-    ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -21,8 +19,6 @@ from waypost.agents.models import Offer, Question
 from waypost.values import Json, Object, as_text, normalise
 
 _RESPONSE = TypeAdapter(ModelResponse)
-_PLAIN_PARTS = {"text": TextPart, "tool-call": ToolCallPart}
-_PLAIN_KEYS = {"part_kind", "content", "tool_name", "args", "tool_call_id"}
 # pydantic-ai derives some ids from a message's time, and a request must not depend on the clock.
 _NO_TIME = datetime.fromtimestamp(0, UTC)
 
@@ -31,26 +27,24 @@ def history(question: Question) -> list[ModelMessage]:
     """The conversation, with each stretch between two replies as one request."""
     messages: list[ModelMessage] = []
     parts: list[ModelRequestPart] = []
+    known = question.converted
     for item in question.messages:
-        if item["role"] != "assistant":
-            parts.append(_request_part(item))
+        is_reply = item["role"] == "assistant"
+        if id(item) not in known:  # Holding the item keeps its id from being used again.
+            known[id(item)] = item, _response(item["message"]) if is_reply else _request_part(item)
+        _, converted = known[id(item)]
+        if not is_reply:
+            parts.append(converted)
             continue
         if parts:
             messages.append(ModelRequest(parts))
-        messages.append(_response(well_formed(item["message"])))
+        messages.append(converted)
         parts = []
     return [*messages, ModelRequest(parts, instructions=well_formed(question.system) or None)]
 
 
 def _response(message: Object) -> ModelResponse:
-    """Text and tool calls were valid when recorded, and building them is a third of the cost of checking."""
-    if len(message) == 1 and all(
-        p["part_kind"] in _PLAIN_PARTS and p.keys() <= _PLAIN_KEYS for p in message["parts"]
-    ):
-        return ModelResponse(
-            [_PLAIN_PARTS[p["part_kind"]](**p) for p in message["parts"]], timestamp=_NO_TIME
-        )
-    return _RESPONSE.validate_python({**message, "timestamp": _NO_TIME})
+    return _RESPONSE.validate_python({**well_formed(message), "timestamp": _NO_TIME})
 
 
 def _request_part(item: Object) -> ModelRequestPart:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from waypost.errors import SetupError, needs_extra, suggest
@@ -48,6 +48,8 @@ class Question:
     output_schema: Object | None = None
     output_tools: Sequence[Offer] = ()
     settings: Object = field(default_factory=dict)
+    converted: dict[int, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The client's form of messages. A visit's questions share it, so that each is converted once."""
 
 
 class Provider(NamedTuple):

@@ -105,7 +105,7 @@ def mermaid(definition: Definition) -> str:
     ids = {name: f"n{i}" for i, name in enumerate(names)}
     lines = [ids[name] + _shape(name, definition.agents.get(name)) for name in names]
     for edge in edges:
-        label = f"|{_label(_words(edge.when))}|" if edge.when and edge.when.type != "Always" else ""
+        label = f"|{_label(in_words(edge.when))}|" if edge.when and edge.when.type != "Always" else ""
         lines.append(f"{ids[edge.source]} -->{label} {ids[edge.target]}")
     for name, node in definition.agents.items():
         if node.on_error.fallback_agent is not None:
@@ -122,9 +122,11 @@ def _shape(name: str, node: Node | None) -> str:
     return next(shape for kind, shape in shapes.items() if getattr(node, kind) is not None) % label
 
 
-def _words(condition: Condition) -> str:
+def in_words(condition: Condition) -> str:
     if condition.conditions:
-        inner = [f"({_words(part)})" if part.conditions else _words(part) for part in condition.conditions]
+        inner = [
+            f"({in_words(part)})" if part.conditions else in_words(part) for part in condition.conditions
+        ]
         return f"not {inner[0]}" if condition.type == "Not" else f" {condition.type.lower()} ".join(inner)
     test = to_snake(condition.type.removeprefix("Field")).replace("_", " ")
     value = None if condition.value is None else as_text(condition.value)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from waypost.core.state import State
-from waypost.definition.export import _words
+from waypost.definition.export import in_words
 from waypost.definition.graph import END, START
 from waypost.definition.schema import AgentSpec, Definition, Node
 from waypost.log.views import View
@@ -68,7 +68,7 @@ def _add(graph: Graph, definition: Definition, parent: str | None, tool: str | N
                 _add(graph, offered.workflow, prefix + name, offered.name)
     for index, edge in enumerate(definition.edges):
         if edge.source != START and edge.target != END:
-            condition = _words(edge.when) if edge.when and edge.when.type != "Always" else None
+            condition = in_words(edge.when) if edge.when and edge.when.type != "Always" else None
             graph.edges.append(GraphEdge(prefix + edge.source, prefix + edge.target, index, condition))
 
 

@@ -177,10 +177,14 @@ class _Connection:
 
     def write(self, rows: list[_Row]) -> list[bool]:
         self._refused.clear()
-        marks = ",".join([f"(?{',?' * len(rows[0])})"] * len(rows))
+        # Each size of batch is a statement of its own, which SQLite keeps. So batches are padded to a few
+        # sizes, with rows that no trigger acts on.
+        size, width = 1 << (len(rows) - 1).bit_length(), len(rows[0]) + 1
+        marks = ",".join([f"(?{',?' * (width - 1)})"] * size)
         values: list[Any] = []
         for ticket, row in enumerate(rows):
             values += ticket, *row
+        values += [0] * (size * width - len(values))
         self._execute(f"INSERT INTO writes VALUES {marks}", values)
         return [ticket not in self._refused for ticket in range(len(rows))]
 
@@ -205,7 +209,7 @@ class _Connection:
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:
-            db = sqlite3.connect(self._path, timeout=0.01, isolation_level=None, cached_statements=300)
+            db = sqlite3.connect(self._path, timeout=0.01, isolation_level=None)
             on_failure.callback(db.close)
             db.text_factory = bytes
             db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")
