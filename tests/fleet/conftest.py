@@ -20,7 +20,9 @@ def database():
 
 @pytest.fixture
 def postgres_url(database):
-    return database.new_url()
+    """One database for all: making and removing one for each test takes longer than most tests."""
+    database.sql("DROP SCHEMA IF EXISTS waypost CASCADE")
+    return database.url("postgres")
 
 
 @pytest.fixture(params=["local", "pgqueuer", "temporal"])

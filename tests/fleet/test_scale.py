@@ -96,6 +96,9 @@ async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_driven(app, done, 
         await asyncio.gather(*(engine.start(workflow) for _ in range(runs)))
         await until(lambda: len(done) == runs)
         await until(is_idle)
+        return objects()
+
+    def objects():
         gc.collect()
         return len(gc.get_objects())
 
@@ -106,5 +109,5 @@ async def test_a_worker_keeps_nothing_of_the_runs_that_it_has_driven(app, done, 
         worker, workflow = asyncio.create_task(engine.work()), chain("note", ASK)
         before = await objects_after(100)
         await objects_after(1000)
-        await until(lambda: gc.collect() < 0 or len(gc.get_objects()) - before < 500, 20)
+        await until(lambda: objects() - before < 500, 20)
         await stop(worker)

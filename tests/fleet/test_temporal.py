@@ -91,13 +91,13 @@ async def test_stores_that_share_a_namespace_keep_their_runs_apart(fleet, sqlite
 
 
 async def test_while_temporal_is_down_the_sweep_stands_in(sqlite_url, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(adapter, "_SECONDS", 2)
     with services.Temporal() as server:
         async with fleet_on(sqlite_url, server.new_url(), tmp_path) as fleet:
             fleet.work(lease=0.5)
             await fleet.start(chain("first"), "before")
             await fleet.reach("completed", "before")
             await asyncio.to_thread(server.stop)
+            monkeypatch.setattr(adapter, "_SECONDS", 0.3)
             with caplog.at_level(logging.WARNING):
                 await fleet.start(chain("last"), "during")
             assert "during is left to the sweep" in caplog.text
@@ -108,7 +108,7 @@ async def test_a_missing_namespace_or_server_is_named(sqlite_url, temporal_url):
     nowhere = f"{services.HOST}:{services.free_port()}"
     for url, words in [
         (f"{temporal_url}-typo", "has no namespace 'test-.*-typo'"),
-        (f"temporal://{nowhere}/default", f"Temporal at {nowhere} cannot be used. Check that it is running"),
+        (f"temporal://{nowhere}/default", f"Temporal at {nowhere} cannot be used.*: Connection refused$"),
     ]:
         async with Engine(sqlite_url, dispatcher=url) as engine:
             with pytest.raises(SetupError, match=words):

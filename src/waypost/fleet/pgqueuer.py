@@ -9,6 +9,7 @@ then only after its last job has ended; and which counts a job against a worker 
 """
 
 import asyncio
+import random
 from contextlib import suppress
 from datetime import timedelta
 from typing import cast
@@ -92,8 +93,10 @@ class PgQueuerDispatcher(Dispatcher):
                     await consumer.keep_house()
                     await consumer.take()
                     await consumer.settle()
+                # Uneven, or a worker that lacks a run's code may be first to its job every time.
+                pause = min(_POLL, attendant.lease / HEARTBEATS) * random.uniform(0.5, 1.5)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(_POLL, attendant.lease / HEARTBEATS)):
+                    async with asyncio.timeout(pause):
                         await consumer.stirred.wait()
         finally:
             stop_listening()

@@ -6,6 +6,7 @@ due again or is woken. Temporal learns the run's id and how long to sleep, and n
 
 import asyncio
 import logging
+import re
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
@@ -91,7 +92,8 @@ class TemporalDispatcher(Dispatcher):
     def _explain(self, error: Exception) -> str:
         if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
             return f"{self._name} has no namespace {self._namespace!r}. Create it, or name another."
-        reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)[:300]
+        reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        reason = (re.findall(r'message: "([^"]+)"', reason) or [reason[:300]])[-1]  # From Rust's debug text.
         return (
             f"{self._name} cannot be used. Check that it is running there, and TEMPORAL_TLS and "
             f"TEMPORAL_API_KEY if it needs them. The cause: {reason}"
