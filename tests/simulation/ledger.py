@@ -130,6 +130,14 @@ class Ledger:
         wanted = {"all", "asks"} if history.open_requests() else {"all"}
         self.require(due == 0 or wanted <= views, "listing", "a live run is not listed", history.run, views)
 
+    def check_final_listing(self, listed):
+        """On a bucket it may name too much: writes that land after a deletion can list that run again."""
+        standing = {(run, history.ended) for run, history in self.standing.items()}
+        deleted = {history.run for history in self.histories.values() if history.is_deleted}
+        excused = deleted if self._world.store.name == "bucket" and self._world.counts["late write"] else ()
+        is_right = standing <= listed and all(run in excused for run, _ in listed - standing)
+        self.require(is_right, "listing", "it differs from the logs", sorted(listed), sorted(standing))
+
     # Calls
 
     def begun(self, process, call):

@@ -161,12 +161,11 @@ class World:
 
     async def _finish(self, engine):
         before = self._last_commit
-        listed = {run.id: run.status for run in await engine.runs()}
+        listed = {(run.id, run.status) for run in await engine.runs()}
         if self._last_commit != before or self.users.is_busy():
             self.timeline.after(0, self._watch)
             return
-        standing = {run: history.ended for run, history in self.ledger.standing.items()}
-        self.require(listed == standing, "listing", "it differs from the logs", listed, standing)
+        self.ledger.check_final_listing(listed)
         for error in (error for process in self.processes for error in process.unheard_errors()):
             self.crashed_with(error)
         self._is_done = True
