@@ -146,7 +146,6 @@ async def test_entries_with_one_secret_add_up(open_api):
         ("ann:SECRET-0123456789:admin", "one of the roles"),
         ("ann:run@finance:SECRET-0123456789", "one of the roles"),
         ("ann:approve@:SECRET-0123456789", "one of the roles"),
-        ("ann:run:SECRET", "16 or more"),
         ("ann:run:SECRET-0123456789 bob:run:SECRET-9876543210", "no spaces"),
         ("ann:run:SECRET-0123456789,bob:read:SECRET-0123456789", "Entry 2 .* another name"),
         (",", "empty"),
@@ -156,6 +155,11 @@ def test_bad_tokens_are_named_and_never_quoted(text, cause):
     with pytest.raises(SetupError, match=cause) as caught:
         Tokens(text)
     assert "SECRET" not in caught.value.message
+
+
+def test_a_short_secret_is_a_warning(caplog):
+    Tokens("ann:run:SECRET")
+    assert "short enough to guess" in caplog.text and "SECRET" not in caplog.text
 
 
 @pytest.mark.parametrize("arguments", [("admin",), (["root"],), (["approve"], "finance")])

@@ -2,21 +2,19 @@
 
 import asyncio
 import os
-import re
 import signal
 from argparse import Namespace
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from waypost.cli import inputs, printing
 from waypost.cli.apps import load_app
 from waypost.definition.registry import Registry
-from waypost.definition.workflow import Workflow
 from waypost.engine.engine import Engine
-from waypost.errors import NotFound, SetupError
+from waypost.errors import NotFound
 from waypost.stores import open_store
 
 
@@ -59,22 +57,6 @@ def attended(engine: Engine) -> None:
     engine._in_memory.keeping = "attended"
 
 
-def gaps(engine: Engine, workflow: Workflow) -> list[str]:
-    """What this process would need to drive the workflow, and lacks."""
-    outfitter, found = engine._outfitter, []
-    resolved = outfitter.resolve(workflow)
-    try:
-        model = outfitter.model_for(resolved)
-    except SetupError as error:
-        found.append(error.message)
-        model = "ollama:any"  # Needs no key, so that only the code is checked below.
-    try:
-        outfitter.kit(resolved.key, resolved.program, model)
-    except SetupError as error:
-        found += error.message.split("\n")
-    return found
-
-
 def for_looking(args: Namespace) -> Engine:
     """Needs none of the user's code, and creates no store: one that is not there reads as empty."""
     if getattr(args, "run", None) is not None:
@@ -97,13 +79,7 @@ def _require_store(args: Namespace) -> None:
         )
 
 
-def _missing(url: str) -> str | None:
-    """The path at which opening this store would make a new one."""
-    open_store(url)  # Refuses what is neither a URL nor a path, and touches nothing.
-    path = url.strip()
-    if parts := re.fullmatch(r"(?i)sqlite:///(.+)|file://(?:localhost)?(?:/(?=[a-z]:/))?(.+)", path):
-        path = parts[1] or unquote(parts[2])
-    elif "://" in path:
-        return None
-    place = os.path.expanduser(path)
-    return None if os.path.exists(f"{place}/waypost.json" if os.path.isdir(place) else place) else path
+def _missing(url: str) -> Path | None:
+    """The file that opening this store would create."""
+    marker: Path | None = getattr(open_store(url), "marker", None)
+    return None if marker is None or os.path.exists(marker) else marker

@@ -94,6 +94,20 @@ class Outfitter:
             )
         return self.default_model
 
+    def gaps(self, workflow: Workflow) -> list[str]:
+        """What this process would need to start and drive the workflow, at any depth, and lacks."""
+        found: list[str] = []
+        try:
+            resolved, model = self.resolve(workflow), None
+            try:
+                model = self.model_for(resolved)
+            except SetupError as error:
+                found.append(error.message)
+            self.kit(resolved.key, resolved.program, model)
+        except SetupError as error:
+            found += error.message.splitlines()
+        return found
+
     def kit_for(self, state: State) -> Kit:
         return self.kit(state.start["definition"], state.root.program, state.start["model"])
 
@@ -180,7 +194,8 @@ class Outfitter:
             elif not (tool.workflow or tool.name == ASK_HUMAN or server_of(tool.name, self.mcp)):
                 yield _unregistered("tool", tool.name, [*code.tools, *self.mcp.names, ASK_HUMAN])
         try:
-            self.models.check(choose(agent))
+            if (choice := choose(agent)).model:  # `model_for` speaks of a default that is missing.
+                self.models.check(choice)
         except SetupError as error:
             yield error.message
 

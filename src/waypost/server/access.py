@@ -1,6 +1,7 @@
 """Who is calling, and what they may do."""
 
 import hmac
+import logging
 import re
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 Role = Literal["read", "approve", "run", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
-_SHORTEST_SECRET = 16
+_SHORT_SECRET = 16
+
+logger = logging.getLogger("waypost.http")
 
 
 class Unauthenticated(WaypostError):
@@ -69,10 +72,10 @@ class Tokens:
             raise _bad_entry(number, "is not name:role:secret")
         if role is None or (at and not (role == "approve" and audience)):
             raise _bad_entry(number, "needs one of the roles read, approve, approve@AUDIENCE, run and admin")
-        if len(secret) < _SHORTEST_SECRET or not re.fullmatch(r"[!-~]+", secret):
-            raise _bad_entry(
-                number, f"needs a secret of {_SHORTEST_SECRET} or more ASCII characters, no spaces"
-            )
+        if not re.fullmatch(r"[!-~]+", secret):
+            raise _bad_entry(number, "needs a secret of ASCII characters, no spaces")
+        if len(secret) < _SHORT_SECRET:
+            logger.warning("Entry %d of WAYPOST_TOKENS has a secret short enough to guess.", number)
         known = self._callers.get(digest := _digest(secret), Caller(name, ()))
         if known.name != name:
             raise _bad_entry(number, "has the secret of another name")

@@ -34,13 +34,15 @@ _ABANDONED_SECONDS = 24 * 3600
 
 def folder_store(path: str | os.PathLike[str]) -> Store:
     """A store in `path`, which is created when the store is opened."""
-    return _FolderStore(_Folder(Path(path).expanduser().absolute()))
+    return _FolderStore(Path(path).expanduser().absolute())
 
 
 class _FolderStore(ObjectStore):
-    def __init__(self, folder: "_Folder") -> None:
-        super().__init__(folder, read_cost=2048)
-        self._folder = folder
+    def __init__(self, root: Path) -> None:
+        self._folder = _Folder(root)
+        self.marker = root / "waypost.json"
+        """Exists once the store does."""
+        super().__init__(self._folder, read_cost=2048)
 
     async def open(self) -> None:
         if not self._checked:

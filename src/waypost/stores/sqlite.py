@@ -94,6 +94,8 @@ class SQLiteStore(Store):
     """Keeps everything in the file at `path`. A write waits `timeout` seconds for other processes' locks."""
 
     def __init__(self, path: str | Path, *, timeout: float = 15) -> None:
+        self.marker = Path(path)
+        """Exists once the store does."""
         reader, writer = _Connection(Path(path), timeout), _Connection(Path(path), timeout)
         self._reader = BatchThread("waypost-sqlite-reader", reader.read, reader.close, most=1)
         self._writer = BatchThread("waypost-sqlite-writer", writer.write, writer.close, most=256)

@@ -12,7 +12,7 @@ from waypost.definition.providers import model_of
 from waypost.definition.schema import AgentSpec, walk_definitions
 from waypost.definition.workflow import Workflow, posted
 from waypost.engine.engine import Engine
-from waypost.errors import DefinitionError, InvalidInput, SetupError
+from waypost.errors import DefinitionError, InvalidInput
 from waypost.log.views import WorkflowSummary
 from waypost.server import bodies, routing
 from waypost.server.replies import Reply, page
@@ -37,9 +37,8 @@ async def register_workflow(call: ThisCall, request: Request) -> Reply:
     """It may name only what the host registered or configured: no files, endpoints, keys or variables."""
     body = await bodies.read(request, syntax.MAX_BYTES)
     workflow = await asyncio.to_thread(_read, body)
-    if problems := list(
-        dict.fromkeys([*_unconfigured(workflow, call.engine), *_lacking(workflow, call.engine)])
-    ):
+    lacking = [*_unconfigured(workflow, call.engine), *call.engine._outfitter.gaps(workflow)]
+    if problems := list(dict.fromkeys(lacking)):
         raise DefinitionError(problems)
     await call.engine.register(workflow)
     return Reply(next(each for each in await call.engine.workflows() if each.name == workflow.name), 201)
@@ -64,17 +63,6 @@ def _read(body: bytes) -> Workflow:
     except InvalidInput as error:
         raise InvalidInput(f"The body is not valid JSON. {error}", code="malformed_body") from None
     return posted(data)
-
-
-def _lacking(workflow: Workflow, engine: Engine) -> list[str]:
-    """The code, MCP servers and models that it names, at any depth, and this process has not."""
-    outfitter = engine._outfitter
-    try:
-        resolved = outfitter.resolve(workflow)
-        outfitter.kit(resolved.key, resolved.program, outfitter.model_for(resolved))
-    except SetupError as error:
-        return error.message.splitlines()
-    return []
 
 
 def _unconfigured(workflow: Workflow, engine: Engine) -> Iterator[str]:
