@@ -1,7 +1,11 @@
 """Azure Blob Storage and S3 as buckets, through obstore."""
 
 import asyncio
+import atexit
 import re
+import sys
+import threading
+import time
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -26,6 +30,16 @@ _PATIENCE_SECONDS = 10
 _SLOWEST_BYTES_A_SECOND = 50_000
 _DELETES_AT_ONCE = 256
 """The most that one of Azure's batches holds."""
+
+
+@atexit.register
+def _let_obstore_finish() -> None:
+    """obstore's own threads hand results to the event loop. One that is still doing so when the interpreter
+    ends aborts the process, which a busy machine makes likely after a command's last request."""
+    for _ in range(200):
+        if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
+            return
+        time.sleep(0.01)
 
 
 def cloud_store(url: str) -> Store:
