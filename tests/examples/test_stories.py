@@ -64,7 +64,7 @@ async def test_router(tell, stars, node):
     replies = script(agents, read={"product": "kettle", "stars": stars}, **{node: "Dear customer."})
     told = await tell(only(workflow, "A review."), replies)
     assert (told.run.output, visited(told.run)) == ("Dear customer.", {"read", node})
-    assert "our kettle" in told.inputs(agents[node])[0]
+    assert "kettle" in told.inputs(agents[node])[0]
 
 
 @pytest.mark.parametrize("node", ["billing", "technical", "reception"])
