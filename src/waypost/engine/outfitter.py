@@ -44,7 +44,7 @@ class Outfitter:
         self.registry, self.mcp, self.models = registry, mcp, Models()
         self._own_models: dict[str, object] = {}
         if model is None or isinstance(model, str):
-            self.default_model = model
+            self.default_model = model or None
         elif hasattr(model, "request") and hasattr(model, "model_name"):
             self.default_model = f"object:{model.model_name}"
             self._own_models[self.default_model] = model
