@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 
@@ -126,3 +127,41 @@ async def test_the_marker_of_a_start_that_may_yet_land_is_kept_for_ten_minutes()
         await asyncio.sleep(60)
     await sweeper.delete(LOG, "0a")
     assert objects == {}
+
+
+@on_virtual_time
+async def test_a_driver_notices_that_the_clock_has_jumped_past_its_timer():
+    wait = Workflow.from_dict({"Name": "Wait", "Agents": {"wait": {"Wait": 1}}})
+    offset = 0
+
+    class SetsTheClockBack(MemoryStore):
+        async def append(self, log, origin, position, *rest):
+            nonlocal offset
+            offset = -3600 if position == 1 else offset
+            return await super().append(log, origin, position, *rest)
+
+    with patch("waypost.log.clock.now", lambda: 10_000 + offset):
+        running = asyncio.create_task(engine_on(SetsTheClockBack()).run(wait, id="r"))
+        await asyncio.sleep(0.5)
+        assert not running.done()
+        offset = 5
+        assert (await asyncio.wait_for(running, 3)).status == "completed"
+
+
+@on_virtual_time
+async def test_a_claim_that_was_listed_long_before_it_landed_is_not_taken_over():
+    async def slow_to_create(verb):
+        if verb == "create" and any(key.startswith("index/due") for key in objects) and not calls:
+            await asyncio.sleep(4)
+
+    async def work(ctx):
+        calls.append(ctx.run_id)
+        await asyncio.sleep(1)
+
+    objects, calls, app = {}, [], Registry()
+    app.function(work)
+    worker = Engine(ObjectStore(MemoryBucket(objects)), registry=app, lease=2)
+    starter = Engine(ObjectStore(MemoryBucket(objects, slow_to_create)), registry=app, lease=2)
+    working = asyncio.create_task(worker.work())
+    await starter.run(Workflow.from_dict({"Name": "Work", "Agents": {"work": {"Function": "work"}}}), id="r")
+    assert calls == ["r"] and not working.done()

@@ -69,6 +69,14 @@ class Driver:
 
     # For the engine
 
+    def lease(self) -> Lease:
+        """To be held from before the claim, which a bucket lists, and others watch, before it lands."""
+        log, session = self.log, self.log.state.start["session"]
+        places = [(log.archive.store, log.name)]
+        if self._keeping != "stored" and session:
+            places.append((self._holds.sessions.store, f"sessions/{session}"))
+        return Lease(places, self.claim)
+
     async def take(self, *first: Object) -> bool:
         """Commit the claim, with `first` and all that can start. False if another writer won."""
         log = self.log
@@ -82,10 +90,6 @@ class Driver:
     async def drive(self) -> None:
         """Until the run ends or waits, another claims it, or `leave` is called."""
         log, start = self.log, self.log.state.start
-        places = [(log.archive.store, log.name)]
-        if self._keeping != "stored" and start["session"]:
-            places.append((self._holds.sessions.store, f"sessions/{start['session']}"))
-        lease = Lease(places, self.claim)
         log.archive.watcher.watch(log, self._notice, urgent=True)
         about = {"waypost.workflow": start["workflow"], "waypost.run.id": log.run}
         try:
@@ -99,7 +103,6 @@ class Driver:
                 if log.state.error:
                     about["error.type"] = log.state.error["code"]
         finally:
-            lease.end()
             log.archive.watcher.forget(log)
             for task in (*(journal.task for journal in self._running.values()), *self._chores):
                 task.cancel()
@@ -284,7 +287,9 @@ class Driver:
         if self.leaving:
             return self._deadline - now if self._running or self._chores else 0
         timer = state.next_timer()
-        delays = (timer and timer[0] - clock.now() + 0.001, self._clocks.restart(state, now))
+        # Timers are in wall time, which can jump while we sleep.
+        until_timer = timer and min(timer[0] - clock.now() + 0.001, self.claim["lease"])
+        delays = (until_timer, self._clocks.restart(state, now))
         return min((delay for delay in delays if delay is not None), default=None)
 
     async def _perform(self, journal: Journal) -> None:

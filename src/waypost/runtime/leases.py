@@ -36,7 +36,7 @@ class Lease:
                         await store.put(f"{log}/lease", encode({"claim": self._claim["claim"], "beat": beat}))
             await asyncio.sleep(due - loop.time())
 
-    def end(self) -> None:
+    def close(self) -> None:
         self._timer.cancel()
         if self._renewing:
             self._renewing.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import closing
 
 from waypost.core.state import State
 from waypost.errors import Conflict, WaypostError
@@ -54,10 +55,11 @@ class Runner:
 
     async def _drive(self, driver: Driver, first: tuple[Object, ...], patience: float) -> bool:
         log = driver.log
-        if not await driver.take(*first):
-            return False
-        log.patience = patience
-        await driver.drive()
+        with closing(driver.lease()):
+            if not await driver.take(*first):
+                return False
+            log.patience = patience
+            await driver.drive()
         log.patience = BRIEF_PATIENCE
         await self.pass_on(log)
         return True
