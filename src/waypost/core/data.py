@@ -130,18 +130,14 @@ def _keyed(state: State, visit: Visit, key: str) -> Json:
 
 def parents(scope: Scope, name: str) -> Object:
     """The value of each node whose edge fired into this one, in file order."""
-    graph = scope.program.graph
-    sources = [graph.edges[edge][0] for edge in arrivals(scope, graph.nodes[name])[0]]
-    if len(sources) > 1:
-        sources.sort(key=graph.place.__getitem__)
-    values = {}
-    for source in sources:
+    graph, values = scope.program.graph, {}
+    for edge in arrivals(scope, graph.nodes[name])[0]:
+        source = graph.edges[edge][0]
         result = seen(scope, name, source)
-        if result:
-            if "value" in result.outcome:
-                values[source] = result.outcome["value"]
-            elif "comment" in result.outputs:
-                values[source] = result.outputs["comment"]
+        if result and "value" in result.outcome:
+            values[source] = result.outcome["value"]
+        elif result and "comment" in result.outputs:
+            values[source] = result.outputs["comment"]
     return values
 
 

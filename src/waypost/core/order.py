@@ -58,14 +58,12 @@ def returning(scope: Scope, loop: Unit) -> list[int]:
 
 def arrivals(scope: Scope, unit: Unit) -> tuple[list[int], bool]:
     """The edges that have fired into a ready unit, and whether an error policy above it skips it."""
-    graph = scope.program.graph
     fired, poisoned = [], False
-    for edge in scope.program.entering(unit):
-        name = graph.edges[edge][0]
-        if edge in graph.back_edges:
-            if edge in scope.loops[graph.edges[edge][1]].returned:
+    for edge, name, is_back, entered in scope.program.entering(unit):
+        if is_back:
+            if edge in scope.loops[unit.name].returned:
                 fired.append(edge)
-        elif not unit.loops or _first_pass(scope, unit, graph.nodes[name].loops):
+        elif not entered or _first_pass(scope, entered):
             source = scope.nodes[name]
             poisoned = poisoned or source.poisoned
             if edge in source.fired:
@@ -76,12 +74,12 @@ def arrivals(scope: Scope, unit: Unit) -> tuple[list[int], bool]:
 
 
 def is_entry(scope: Scope, unit: Unit) -> bool:
-    return not scope.program.graph.entries.isdisjoint(unit.members) and _first_pass(scope, unit, ())
+    return not scope.program.graph.entries.isdisjoint(unit.members) and _first_pass(scope, unit.loops)
 
 
-def _first_pass(scope: Scope, unit: Unit, shared: tuple[Unit, ...]) -> bool:
+def _first_pass(scope: Scope, loops: tuple[Unit, ...]) -> bool:
     """What comes from outside a loop counts only in its first iteration."""
-    return all(scope.loops[loop.name].iteration == 1 for loop in unit.loops if loop not in shared)
+    return all(scope.loops[loop.name].iteration == 1 for loop in loops)
 
 
 def publish(scope: Scope, unit: Unit, outcome: Object) -> None:
@@ -93,16 +91,17 @@ def publish(scope: Scope, unit: Unit, outcome: Object) -> None:
         loop.before.setdefault(unit.name, node.result)
         order += around.rank, loop.iteration
     order.append(unit.rank)
-    node.result = index(scope, unit.name, outcome, order)
+    node.result = index(scope, unit.name, outcome, order, node.result)
 
 
-def index(scope: Scope, name: str, outcome: Object, order: list[int]) -> Result:
+def index(scope: Scope, name: str, outcome: Object, order: list[int], old: Result | None = None) -> Result:
     outputs = scope.program.outputs(name, outcome)
-    producers, bit = scope.producers, 1 << order[0]
-    for key in outputs:
-        producers[key] = producers.get(key, 0) | bit
-        key = "~" + key.lower()
-        producers[key] = producers.get(key, 0) | bit
+    if old is None or old.outputs.keys() != outputs.keys():
+        producers, bit = scope.producers, 1 << order[0]
+        for key in outputs:
+            producers[key] = producers.get(key, 0) | bit
+            key = "~" + key.lower()
+            producers[key] = producers.get(key, 0) | bit
     return Result(outcome, order, outputs)
 
 

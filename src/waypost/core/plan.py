@@ -23,18 +23,7 @@ _WOKEN_LOOKED_AT = 64
 
 def plan(state: State, now: float, emit: Emit) -> None:
     if state.takeovers >= MAX_TAKEOVERS:
-        node = next((visit.label for visit in state.working.values()), None)
-        message = (
-            f"The run's process died {MAX_TAKEOVERS} times in a row with no new result. "
-            "Mend what kills it, then resume the run."
-        )
-        emit(
-            {
-                "t": "run_ended",
-                "status": "failed",
-                "error": {"code": "crash_loop", "message": message, "node": node},
-            }
-        )
+        emit({"t": "run_ended", "status": "failed", "error": _crash_loop(state)})
         return
     while state.timers and (timer := state.next_timer()) and timer[0] <= now:
         emit({"t": "expired", "visit": timer[1], "call": timer[2]})
@@ -43,12 +32,21 @@ def plan(state: State, now: float, emit: Emit) -> None:
             emit(record)
     # In this order, an item whose child workflow goes on keeps its place ahead of items that have not begun.
     while not state.ended and (
-        (state.stirred and any([_advance(state, scope, emit) for scope in list(state.stirred.values())]))  # noqa: C419
+        (state.stirred and _advance_all(state, emit))
         or (state.woken and _admit(state, emit))
-        or (state.mapping and any(_map(state, visit, emit) for visit in list(state.mapping.values())))
+        or (state.mapping and _map_one(state, emit))
         or (state.stirred and _give_up(state, emit))
     ):
         pass
+
+
+def _crash_loop(state: State) -> Object:
+    message = (
+        f"The run's process died {MAX_TAKEOVERS} times in a row with no new result. "
+        "Mend what kills it, then resume the run."
+    )
+    node = next((visit.label for visit in state.working.values()), None)
+    return {"code": "crash_loop", "message": message, "node": node}
 
 
 def deliveries(state: State, now: float) -> Iterator[Object]:
@@ -57,6 +55,13 @@ def deliveries(state: State, now: float) -> Iterator[Object]:
         name, until = request.get("signal"), request.get("until")
         if (until is None or now < until) and any(signal["name"] == name for signal in state.signals):
             yield {"t": "answered", "request": request["request"], "decision": "approve", "signal": name}
+
+
+def _advance_all(state: State, emit: Emit) -> bool:
+    moved = False
+    for scope in list(state.stirred.values()):
+        moved = _advance(state, scope, emit) or moved
+    return moved
 
 
 def _advance(state: State, scope: Scope, emit: Emit) -> bool:
@@ -156,6 +161,10 @@ def _admit(state: State, emit: Emit) -> bool:
             emit({"t": "woke", "visit": visit.id})
             moved = True
     return moved
+
+
+def _map_one(state: State, emit: Emit) -> bool:
+    return any(_map(state, visit, emit) for visit in list(state.mapping.values()))
 
 
 def _map(state: State, visit: Visit, emit: Emit) -> bool:

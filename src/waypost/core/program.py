@@ -6,6 +6,9 @@ from waypost.definition.graph import Graph, Unit
 from waypost.definition.schema import AgentSpec, Definition, walk_definitions
 from waypost.values import Json, Object
 
+Entrance = tuple[int, str, bool, tuple[Unit, ...]]
+"""An edge, its source, whether it is a back edge, and the loops that it enters."""
+
 
 class Program:
     def __init__(self, definition: Definition, serial: bool | None = None) -> None:
@@ -19,7 +22,7 @@ class Program:
         speakers = {name for name in names if self._serial and self._may_speak(name)}
         self.graph = Graph(names, [(edge.source, edge.target) for edge in definition.edges], speakers)
         self._children: dict[tuple[str, str | None], Program] = {}
-        self._entering: dict[Unit, list[int]] = {}
+        self._entering: dict[Unit, list[Entrance]] = {}
 
     @cached_property
     def needs_default_model(self) -> bool:
@@ -47,15 +50,18 @@ class Program:
             self._children[name, tool] = Program(holder.workflow, self._serial and tool is None)
         return self._children[name, tool]
 
-    def entering(self, unit: Unit) -> list[int]:
-        """The edges into a unit from outside it, and a head's back edges."""
-        graph = self.graph
-        if not unit.body:
-            return graph.into[unit.name]
-        if unit not in self._entering:
-            edges = (edge for name in unit.members for edge in graph.into[name])
-            self._entering[unit] = [e for e in edges if unit not in graph.nodes[graph.edges[e][0]].loops]
-        return self._entering[unit]
+    def entering(self, unit: Unit) -> list[Entrance]:
+        """The edges into a unit from outside it, and a head's back edges, by their sources' file order."""
+        found = self._entering.get(unit)
+        if found is None:
+            graph, found = self.graph, self._entering.setdefault(unit, [])
+            for edge in (edge for name in unit.members for edge in graph.into[name]):
+                source = graph.nodes[graph.edges[edge][0]]
+                if unit not in source.loops:
+                    entered = tuple(loop for loop in unit.loops if loop not in source.loops)
+                    found.append((edge, source.name, edge in graph.back_edges, entered))
+            found.sort(key=lambda entrance: graph.place[entrance[1]])
+        return found
 
     def edges_of(self, name: str, *kinds: str) -> list[int]:
         return [edge for edge in self.graph.out_of[name] if self.kinds[edge] in kinds]
@@ -73,9 +79,8 @@ class Program:
         outputs: Object = {}
         if isinstance(value, dict):
             kind = extra.get("matched_type") or maker.structured_output_type
-            declared = _declared(
-                maker.ask.answer_schema if maker.ask else self.definition.types.get(kind or "")
-            )
+            schema = maker.ask.answer_schema if maker.ask else self.definition.types.get(kind or "")
+            declared = schema and _declared(schema)
             outputs = {key.lower(): item for key, item in value.items() if not declared or key in declared}
         outputs.update(extra)
         if mode == "Handoff":

@@ -66,6 +66,8 @@ class Graph:
         """The innermost level that holds both nodes, and whether `other` comes before `reader` in it."""
         a, b = self.nodes[reader], self.nodes[other]
         level = self.root
+        if a.parent is b.parent:
+            return a.parent or level, bool(a.upstream >> b.rank & 1)
         for mine, theirs in zip((*a.loops, a), (*b.loops, b), strict=False):
             if mine is not theirs:
                 return level, bool(mine.upstream >> theirs.rank & 1)

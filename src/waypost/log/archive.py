@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Resolved(NamedTuple):
         return cls.of(encode(document))
 
 
+@lru_cache(_CACHED)
 def name_key(name: str) -> str:
     """A workflow's name, in a form that is safe in any key."""
     return sha256(name.encode("utf-8", "surrogatepass")).hexdigest()[:16]

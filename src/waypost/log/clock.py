@@ -3,6 +3,7 @@
 import os
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 
 def now() -> float:
@@ -14,5 +15,6 @@ def token() -> str:
     return os.urandom(8).hex()
 
 
+@lru_cache(8)  # The records of a commit share their time.
 def iso(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

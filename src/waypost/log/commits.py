@@ -5,15 +5,25 @@ import logging
 import math
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from waypost.errors import SetupError, StoreError
 from waypost.log.store import Listing, Store
-from waypost.values import Object, decode
+from waypost.values import Object, decode, encode
 
 FORMAT = 1
 BRIEF_PATIENCE = 5.0
 """How long a caller who holds no result waits for a failing store, in seconds."""
 
 logger = logging.getLogger("waypost")
+
+
+def body_of(entry: Object) -> bytes:
+    """Four times as quick as `encode`, which is left the lone surrogates."""
+    try:
+        return to_json(entry)
+    except PydanticSerializationError:
+        return encode(entry)
 
 
 def parse(body: bytes, log: str) -> Object:
@@ -72,8 +82,8 @@ async def append(
     A first commit is sent again only for a short while: later, an empty place may mean that it did land, and
     that its log has since been deleted.
     """
-    patience, clock = None, asyncio.get_running_loop().time
-    latest = math.inf if position else clock() + BRIEF_PATIENCE
+    patience = None
+    latest = math.inf if position else asyncio.get_running_loop().time() + BRIEF_PATIENCE
     while True:
         try:
             if await store.append(log, origin, position, body, listing):
@@ -90,5 +100,5 @@ async def append(
         except StoreError as error:
             doubt = error
         await patience.bear(doubt)
-        if clock() > latest:
+        if asyncio.get_running_loop().time() > latest:
             raise doubt

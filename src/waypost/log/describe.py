@@ -50,9 +50,11 @@ def visit_status(visit: Visit) -> NodeStatus:
 
 
 def _add_nodes(state: State, scope: Scope, nodes: dict[str, NodeView], outputs: dict[str, Object]) -> None:
-    unfinished = {visit.name: visit for visit in scope.children.values()}
-    spares = (state.visits.get(f"{visit}.fallback") for visit in scope.children)
-    unfinished.update({spare.name: spare for spare in spares if spare})
+    unfinished = {}
+    for visit in scope.children.values():
+        unfinished[visit.name] = visit
+        if spare := state.visits.get(f"{visit.id}.fallback"):
+            unfinished[spare.name] = spare
     for name in scope.program.nodes:
         node, label = scope.nodes.get(name), scope.label + name
         status = visit_status(unfinished[name]) if name in unfinished else node.status if node else "pending"

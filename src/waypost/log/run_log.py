@@ -16,10 +16,10 @@ from waypost.core.state import State
 from waypost.errors import NotFound, StoreError
 from waypost.log import clock, commits, snapshots
 from waypost.log.archive import Archive, name_key
-from waypost.log.commits import BRIEF_PATIENCE, FORMAT, patiently
+from waypost.log.commits import BRIEF_PATIENCE, FORMAT, body_of, patiently
 from waypost.log.store import Listing, check_id
 from waypost.log.watcher import Notice
-from waypost.values import Object, decode, encode
+from waypost.values import Object, decode
 
 _MARKS = frozenset({"run_started", "finished", "failed", "reused", "run_ended"})
 _LEAST_SNAPSHOT_GAP = 64 * 1024
@@ -55,6 +55,7 @@ class RunLog:
         self.origin = self.last = self.checkpoint = ""
         self.length = 0
         self.staged: list[Object] = []
+        self.is_appending = False
         self.writer = ""
         """What its commits' ids start with. A driver's is its claim."""
         self._listed: object = None
@@ -197,12 +198,16 @@ class RunLog:
         records, self.staged, position = self.staged, [], self.length
         self.writer = self.writer or clock.token()
         commit = f"{self.writer}-{position}" if position else self.origin
-        body = encode({"format": FORMAT, "id": commit, "at": self.state.updated, "records": records})
+        body = body_of({"format": FORMAT, "id": commit, "at": self.state.updated, "records": records})
         key = self._listing_key()
         listing = self.listing(position) if relist or key != self._listed else None
-        if await commits.append(
-            self.archive.store, self.name, self.origin, position, body, listing, self.patience
-        ):
+        self.is_appending = True
+        try:
+            store, patience = self.archive.store, self.patience
+            landed = await commits.append(store, self.name, self.origin, position, body, listing, patience)
+        finally:
+            self.is_appending = False
+        if landed:
             self._listed = key
             self._advance(commit, records, len(body))
             self.archive.watcher.tell(self.name, (position, body, self.origin), self)
@@ -236,7 +241,7 @@ class RunLog:
             "last": self.last,
             "checkpoint": self.checkpoint,
         }
-        body = encode({"version": snapshots.VERSION, **place, "state": snapshots.dump(self.state)})
+        body = body_of({"version": snapshots.VERSION, **place, "state": snapshots.dump(self.state)})
         self._since_snapshot, self._snapshot_size = 0, len(body)
         return self._put_snapshot(body)
 
@@ -282,5 +287,5 @@ class RunLog:
             round(state.created * 1e6),
             None if due is None else round(due * 1e6),
             bool(state.requests),
-            encode(summary),
+            body_of(summary),
         )

@@ -16,6 +16,8 @@ POLL = 0.4
 _COSTLY_READ, _COSTLY_AT_ONCE = 4096, 20
 """A store with a higher `read_cost` is asked about only so many logs a poll, besides those with a driver."""
 _RELAYED = 64
+_GATHERING = 0.02
+"""Most wake-ups are echoes of our own commits, so those of so many seconds are checked in one query."""
 
 Notice = tuple[int, bytes, str] | Object | None
 """A commit (position, body, origin); a text delta; or None, if the store has more."""
@@ -26,6 +28,7 @@ class Watched(Protocol):
     origin: str
     length: int
     last: str
+    is_appending: bool
 
 
 class Watcher:
@@ -33,6 +36,8 @@ class Watcher:
         self._store = store
         self._watches: dict[str, dict[Watched, Callable[[Notice], None]]] = {}
         self._urgent: dict[Watched, None] = {}
+        self._hinted: dict[str, None] = {}
+        self._stirred = asyncio.Event()
         self._poller: asyncio.Task[None] | None = None
         self._relays: set[asyncio.Task[None]] = set()
 
@@ -91,18 +96,39 @@ class Watcher:
             self._watches[name] = self._watches.pop(name)
         return [*urgent, *names]
 
+    def _hint(self, name: str) -> None:
+        if name in self._watches:
+            self._hinted[name] = None
+            self._stirred.set()
+
     async def _poll(self) -> None:
-        stop_listening = self._store.listen(self._changed)
+        stop_listening, loop = self._store.listen(self._hint), asyncio.get_running_loop()
+        due, self._stirred = loop.time() + POLL, asyncio.Event()
         try:
             while self._watches:
-                await asyncio.sleep(POLL)
-                known = {log.name: (log.origin, log.length) for log in map(self._behind, self._turn())}
+                names: list[str] = []
+                try:
+                    async with asyncio.timeout_at(due):
+                        await self._stirred.wait()
+                        await asyncio.sleep(_GATHERING)
+                except TimeoutError:
+                    names, due = self._turn(), loop.time() + POLL
+                names += (name for name in self._hinted if name in self._watches)
+                self._hinted.clear()
+                self._stirred.clear()
                 with suppress(WaypostError):
-                    for name in await self._store.changed(known) if known else ():
-                        self._changed(name)
+                    await self._ask(names)
             self._poller = None
         finally:
             stop_listening()
+
+    async def _ask(self, names: list[str]) -> None:
+        """A log that is being appended to finds out by itself, and would take its own commit for news."""
+        logs = {name: log for name in names if not (log := self._behind(name)).is_appending}
+        known = {name: (log.origin, log.length) for name, log in logs.items()}
+        for name in await self._store.changed(known) if known else ():
+            if not logs[name].is_appending and logs[name].length == known[name][1]:
+                self._changed(name)
 
     async def close(self) -> None:
         if tasks := [*filter(None, [self._poller]), *self._relays]:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from types import FunctionType
 from typing import Any
 
 _IDLE_SECONDS = 30
@@ -20,7 +21,7 @@ _idle = threading.Semaphore(0)
 
 async def call(function: Callable[..., Any], *args: object) -> Any:
     try:
-        if inspect.iscoroutinefunction(function):
+        if _is_async(function):
             return await function(*args)
         value, error = await _in_thread(function, args)
         if error is not None:
@@ -33,6 +34,12 @@ async def call(function: Callable[..., Any], *args: object) -> Any:
         if task is None or task.cancelling():
             raise
         raise RuntimeError("it awaited something that was cancelled") from None
+
+
+def _is_async(function: Any) -> bool:
+    if type(function) is FunctionType:  # The usual case, for which `inspect` takes five calls.
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
 
 
 def finish(future: "asyncio.Future[Any]", result: object = None) -> None:

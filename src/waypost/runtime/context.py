@@ -19,11 +19,14 @@ class Context:
     def __init__(self, journal: Journal, call: str = "") -> None:
         self._journal = journal
         self._call = call
+        self._input = MISSING
 
-    @cached_property
+    @property
     def input(self) -> Json:
         """The node's input."""
-        return copy(data.input_of(self._journal.state, self._journal.visit))
+        if self._input is MISSING:
+            self._input = copy(data.input_of(self._journal.state, self._journal.visit))
+        return self._input
 
     @property
     def values(self) -> Mapping[str, Json]:

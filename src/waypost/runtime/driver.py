@@ -97,7 +97,8 @@ class Driver:
                 if start["session"] and self._owns():
                     await self._enter_session()
                 while self._owns():
-                    await self._act()
+                    if sleep := self._act():
+                        await sleep
                     await self._step()
                 about["waypost.status"] = log.state.status
                 if log.state.error:
@@ -106,6 +107,7 @@ class Driver:
             log.archive.watcher.forget(log)
             for task in (*(journal.task for journal in self._running.values()), *self._chores):
                 task.cancel()
+            self._running.clear()  # With no cycle left, the run is freed without the collector.
         if self._saving:
             await self._saving
 
@@ -161,8 +163,8 @@ class Driver:
         return claim is not None and claim["claim"] == self.claim["claim"]
 
     def _wake(self) -> None:
-        if self._sleep is not None:
-            blocking.finish(self._sleep)
+        if self._sleep is not None and not self._sleep.done():
+            self._sleep.set_result(None)
 
     def _notice(self, notice: Notice) -> None:
         if not isinstance(notice, dict):
@@ -249,8 +251,8 @@ class Driver:
 
     # Acting on what is committed
 
-    async def _act(self) -> None:
-        """Start what the state says is working, then sleep until there is something to commit."""
+    def _act(self) -> "asyncio.Future[None] | None":
+        """Start what the state says is working. Returns the sleep until there is something to commit."""
         state = self.log.state
         if not self.leaving:
             self._start_visits()
@@ -261,12 +263,12 @@ class Driver:
                     self._spawn(self._announce(request_view(self.log, state.requests[request])))
         delay = self._delay() if state.timers or self.leaving or len(state.scopes) > 1 else None
         if self._inbox or self._stopped or self._waiters or self._stale or self._broken:
-            return
-        self._sleep = self._loop.create_future()
-        timer = None if delay is None else self._loop.call_later(delay, self._wake)
-        await self._sleep
-        if timer:
-            timer.cancel()
+            return None
+        self._sleep = sleep = self._loop.create_future()
+        if delay is not None:
+            timer = self._loop.call_later(delay, self._wake)
+            sleep.add_done_callback(lambda _: timer.cancel())
+        return sleep
 
     def _start_visits(self) -> None:
         """Those with no task are the newest, so the search from the end is short."""
@@ -298,9 +300,7 @@ class Driver:
             record = await (self._traced(journal) if self.traced else perform(journal))
         except asyncio.CancelledError:
             raise
-        except (
-            BaseException
-        ) as error:  # A fault of ours, or user code's KeyboardInterrupt: leave the run as it is.
+        except BaseException as error:  # A fault of ours, or a KeyboardInterrupt: leave the run as it is.
             self._broken, record = error, None
         if self._running.get(visit.id) is journal:
             if record is not None:
