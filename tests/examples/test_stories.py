@@ -142,7 +142,9 @@ async def test_research(tell, second_score):
     )
 
     async def story(engine):
-        (request,) = (await engine.run(workflow, "bees", id="r")).requests
+        run = await engine.run(workflow, "bees", id="r")
+        assert (run.status, run.error) == ("waiting", None)
+        (request,) = run.requests
         assert (request.value, request.audience) == ("Polished.", "editors")
         (request,) = (await engine.answer("r", request.id, decision="reject", comment="Cut it.")).requests
         return await engine.answer("r", request.id, decision="approve")

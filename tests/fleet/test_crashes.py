@@ -104,12 +104,13 @@ async def test_a_run_that_kills_every_worker_fails_alone(fleet):
     assert workers[0].poll() is None
 
 
-async def test_sigterm_records_calls_that_finish_in_time_and_frees_every_run(fleet, engine_delivers, capfd):
-    leaving = fleet.spawn("--grace", "2s", "--concurrency", "2", lease=600)
+async def test_sigterm_records_calls_that_finish_in_time_and_frees_every_run(fleet, engine_delivers):
+    with (log := fleet.folder / "log").open("w") as stderr:
+        leaving = fleet.spawn("--grace", "2s", "--concurrency", "2", lease=600, stderr=stderr)
     await fleet.start(chain("hold", "last"), "quick", "slow")
     await fleet.written("hold", 2)
     leaving.terminate()
-    await until(lambda: "Draining" in capfd.readouterr().err)
+    await until(lambda: "Draining" in log.read_text())
     fleet.go("quick")
     await fleet.start(chain("last"), "new")
     await until(lambda: leaving.poll() is not None)

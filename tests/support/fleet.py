@@ -51,7 +51,7 @@ class Fleet:
         self._stack.push_async_callback(stop, task)
         return task
 
-    def spawn(self, *options, command="worker", lease=LEASE):
+    def spawn(self, *options, command="worker", lease=LEASE, stderr=None):
         """A `waypost` process. Its sweep is off if this one's is."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("WAYPOST_")}
         env |= {
@@ -62,7 +62,9 @@ class Fleet:
             "NO_SWEEP": "1" if Sweep.once is fleet_app.no_sweep else "",
         }
         program = Path(sys.executable).with_name("waypost")
-        process = subprocess.Popen([program, command, *options], env=env, stdin=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            [program, command, *options], env=env, stdin=subprocess.DEVNULL, stderr=stderr
+        )
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
         return process
