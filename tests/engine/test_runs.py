@@ -12,6 +12,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from support.definitions import edge, file
 from support.openai_server import API_KEY, OpenAIServer, Status
+from support.relay import Relay
 from support.world import call, until
 from waypost import Conflict, InvalidInput, NotFound, Registry, SetupError, SyncEngine, Workflow
 
@@ -42,6 +43,35 @@ async def test_a_live_driver_is_a_conflict_and_one_that_leaves_frees_the_run(w):
     driving.cancel()
     await asyncio.wait([driving])
     assert ((await w.get()).status, (await w.resume()).output) == ("queued", True)
+
+
+async def test_a_rival_whose_claim_is_slow_to_lose_does_not_make_a_dead_driver_look_alive(w):
+    class Died(Exception):
+        pass
+
+    class Dying(Relay):
+        """Dies at its first commit, once it has written the lease `beats` times."""
+
+        beats = 0
+
+        async def put(self, name, body):
+            await super().put(name, body)
+            self.beats -= name.endswith("/lease")
+
+        async def append(self, *commit):
+            await super().append(*commit)
+            await until(lambda: self.beats <= 0)
+            raise Died
+
+    workflow = Workflow.from_dict(file({"f": w.function("f", lambda _: "done")}))
+    with pytest.raises(Died):
+        await w.engine(store=Dying(w.store), lease=1).run(workflow, id="r")
+    slow = Dying(w.store)
+    slow.beats = 10
+    rival = asyncio.create_task(w.engine(store=slow, lease=0.2).run(workflow, id="r"))
+    assert (await w.resume()).output == "done"
+    with pytest.raises(Died):
+        await rival
 
 
 async def test_fault_16_a_run_finishes_as_it_began(w, tmp_path):

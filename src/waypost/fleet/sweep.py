@@ -49,7 +49,7 @@ class Lead:
         listing, sighting = self.listing, self.sighting
         known = {f"runs/{listing.run}": (listing.origin, listing.position + 1)}
         while sighting and not await sighting.lapsed():
-            if sighting.renewed or await runner.archive.store.changed(known):
+            if sighting.renewed_by == self.claim or await runner.archive.store.changed(known):
                 return False
             await sighting.pause()
         return True

@@ -62,7 +62,7 @@ class Holds:
                     if not run.state.ended and run.state.resumes == holder["resumes"]:
                         raise _busy(log, holder)
                     return not await self.free(run)
-            if sighting.renewed:
+            if sighting.renewed_by:
                 raise _busy(log, holder)
             if lapsed:
                 return True

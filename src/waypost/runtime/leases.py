@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from waypost.errors import WaypostError
 from waypost.log.store import Store
-from waypost.values import Object, encode
+from waypost.values import Object, decode, encode
 
 RENEWALS = 4
 """In one lease."""
@@ -49,14 +49,16 @@ class Sighting:
         self._store, self._name, self.length = store, f"{log}/lease", length
         self._seen: bytes | None = None
         self._since: float | None = None
-        self.renewed = False
+        self.renewed_by: str | None = None
+        """The claim that we last saw write it. A rival writes it too, until it learns that it lost."""
 
     async def lapsed(self) -> bool:
         loop = asyncio.get_running_loop()
         asked = loop.time()
         body = await self._store.get(self._name)
         if self._since is None or body != self._seen:
-            self.renewed = self._since is not None
+            if body and self._since is not None:
+                self.renewed_by = decode(body)["claim"]
             self._seen, self._since = body, loop.time()
         return asked - self._since >= self.length
 

@@ -138,6 +138,6 @@ class Runner:
             committed = changed and await log.refresh() and log.last.startswith(claim["claim"])
             if log.state.claim != claim:
                 return False
-            if committed or sighting.renewed:
+            if committed or sighting.renewed_by == claim["claim"]:
                 return True
         return claim["claim"] in self.driving
