@@ -56,7 +56,7 @@ async def test_a_rival_whose_claim_is_slow_to_lose_does_not_make_a_dead_driver_l
 
         async def put(self, name, body):
             await super().put(name, body)
-            self.beats -= name.endswith("/lease")
+            self.beats -= "/lease" in name
 
         async def append(self, *commit):
             await super().append(*commit)

@@ -165,3 +165,33 @@ async def test_a_claim_that_was_listed_long_before_it_landed_is_not_taken_over()
     working = asyncio.create_task(worker.work())
     await starter.run(Workflow.from_dict({"Name": "Work", "Agents": {"work": {"Function": "work"}}}), id="r")
     assert calls == ["r"] and not working.done()
+
+
+@on_virtual_time
+async def test_a_driver_that_has_yet_to_learn_it_lost_does_not_delay_a_takeover():
+    class Died(Exception):
+        pass
+
+    class Dying(Stalling):
+        async def append(self, *commit):
+            await super().append(*commit)
+            raise Died
+
+    store, app, loop = MemoryStore(), Registry(), asyncio.get_running_loop()
+
+    @app.function
+    async def work(ctx):
+        return loop.time()
+
+    workflow = Workflow.from_dict({"Name": "Work", "Agents": {"work": {"Function": "work"}}})
+    slow = Engine(Stalling(store, 60, lambda _, log: log == LOG), registry=app, lease=2)
+    rival = asyncio.create_task(slow.run(workflow, id="r"))
+    await asyncio.sleep(1)
+    with pytest.raises(Died):
+        await Engine(Dying(store, 0, None), registry=app, lease=2).run(workflow, id="r")
+    died, worker = loop.time(), Engine(store, registry=app, lease=2)
+    working = asyncio.create_task(worker.work())
+    await asyncio.sleep(30)
+    run = await worker.get("r")
+    assert run.status == "completed" and 2 <= run.output - died <= 2.5
+    assert not rival.done() and not working.done()

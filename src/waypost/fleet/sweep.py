@@ -31,9 +31,8 @@ class Lead:
         self.listing = listing
         self.claim = claim and claim["claim"]
         self.key = listing.run, listing.origin, self.claim or (listing.position, listing.due)
-        self.sighting = (
-            Sighting(runner.archive.store, f"runs/{listing.run}", claim["lease"]) if claim else None
-        )
+        store, log = runner.archive.store, f"runs/{listing.run}"
+        self.sighting = Sighting(store, log, claim["claim"], claim["lease"]) if claim else None
         self.is_suspect = summary.get("takeovers", 0) >= _SUSPECT_AFTER
         self.listed_at = 0.0
         self.not_before = 0.0
@@ -49,7 +48,7 @@ class Lead:
         listing, sighting = self.listing, self.sighting
         known = {f"runs/{listing.run}": (listing.origin, listing.position + 1)}
         while sighting and not await sighting.lapsed():
-            if sighting.renewed_by == self.claim or await runner.archive.store.changed(known):
+            if sighting.renewed or await runner.archive.store.changed(known):
                 return False
             await sighting.pause()
         return True

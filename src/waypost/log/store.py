@@ -3,7 +3,8 @@
 Safety rests on `append` alone. Blobs and listings are hints, or immutable.
 
 A name is `kind/id` for a log (`runs/ticket-7`), and `kind/id` or `kind/id/part` for a blob
-(`runs/ticket-7/lease`). Kinds and parts are lower-case words. An id matches `ID`; letter case matters.
+(`runs/ticket-7/snapshot`). Kinds are lower-case words; parts may also hold digits and `-`.
+An id matches `ID`; letter case matters.
 """
 
 import re

@@ -25,7 +25,7 @@ from waypost.runtime.child_clocks import ChildClocks
 from waypost.runtime.holds import Holds, Threads
 from waypost.runtime.journal import Journal, error_of
 from waypost.runtime.kit import Kit
-from waypost.runtime.leases import Lease
+from waypost.runtime.leases import Lease, lease_name
 from waypost.runtime.perform import perform
 from waypost.values import Object
 
@@ -72,10 +72,10 @@ class Driver:
     def lease(self) -> Lease:
         """To be held from before the claim, which a bucket lists, and others watch, before it lands."""
         log, session = self.log, self.log.state.start["session"]
-        places = [(log.archive.store, log.name)]
+        places = [(log.archive.store, lease_name(log.name, self.claim["claim"]))]
         if self._keeping != "stored" and session:
-            places.append((self._holds.sessions.store, f"sessions/{session}"))
-        return Lease(places, self.claim)
+            places.append((self._holds.sessions.store, lease_name(f"sessions/{session}", log.origin)))
+        return Lease(places, self.claim["lease"])
 
     async def take(self, *first: Object) -> bool:
         """Commit the claim, with `first` and all that can start. False if another writer won."""

@@ -44,7 +44,7 @@ class Holds:
 
     async def _outlast(self, log: SessionLog) -> None:
         """Wait for a sealed log to go. If it is still there after a lease, its deleter has died."""
-        origin, sighting = log.origin, Sighting(log.store, log.name, self._lease)
+        origin, sighting = log.origin, Sighting(log.store, log.name, log.origin, self._lease)
         while (await log.read()).origin == origin:
             if await sighting.lapsed():
                 await patiently(BRIEF_PATIENCE, log.store.delete, log.name, origin)
@@ -53,7 +53,7 @@ class Holds:
     async def _is_abandoned(self, log: SessionLog, holder: Object) -> bool:
         """The holder's run may be about to be written, or live in another's memory: give it a lease."""
         length = next(entry["lease"] for entry in reversed(log.entries) if "opened" in entry)
-        sighting = Sighting(log.store, log.name, length)
+        sighting = Sighting(log.store, log.name, holder["origin"], length)
         while True:
             lapsed = await sighting.lapsed()  # First, so that the run is looked for after the whole lease.
             with suppress(NotFound):
@@ -62,7 +62,7 @@ class Holds:
                     if not run.state.ended and run.state.resumes == holder["resumes"]:
                         raise _busy(log, holder)
                     return not await self.free(run)
-            if sighting.renewed_by:
+            if sighting.renewed:
                 raise _busy(log, holder)
             if lapsed:
                 return True

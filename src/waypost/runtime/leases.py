@@ -9,31 +9,36 @@ from contextlib import suppress
 
 from waypost.errors import WaypostError
 from waypost.log.store import Store
-from waypost.values import Object, decode, encode
+from waypost.values import encode
 
 RENEWALS = 4
 """In one lease."""
 
 
+def lease_name(log: str, owner: str) -> str:
+    """Each owner has its own blob: one that was replaced goes on renewing until it learns of that."""
+    return f"{log}/lease-{owner}"
+
+
 class Lease:
     """Renews from a quarter of its length on, so a short run never writes it."""
 
-    def __init__(self, places: list[tuple[Store, str]], claim: Object) -> None:
-        self._places, self._claim = places, claim
-        self._timer = asyncio.get_running_loop().call_later(claim["lease"] / RENEWALS, self._begin)
+    def __init__(self, places: list[tuple[Store, str]], length: float) -> None:
+        self._places, self._length = places, length
+        self._timer = asyncio.get_running_loop().call_later(length / RENEWALS, self._begin)
         self._renewing: asyncio.Task[None] | None = None
 
     def _begin(self) -> None:
         self._renewing = asyncio.create_task(self._renew())
 
     async def _renew(self) -> None:
-        loop, length = asyncio.get_running_loop(), self._claim["lease"]
+        loop, length = asyncio.get_running_loop(), self._length
         for beat in range(2**62):
             due = loop.time() + length / RENEWALS
-            for store, log in self._places:
+            for store, name in self._places:
                 with suppress(WaypostError, TimeoutError):
                     async with asyncio.timeout(length / 2):
-                        await store.put(f"{log}/lease", encode({"claim": self._claim["claim"], "beat": beat}))
+                        await store.put(name, encode({"beat": beat}))
             await asyncio.sleep(due - loop.time())
 
     def close(self) -> None:
@@ -45,20 +50,18 @@ class Lease:
 class Sighting:
     """What one observer has seen of one claim's lease. After the store has failed, start a new one."""
 
-    def __init__(self, store: Store, log: str, length: float) -> None:
-        self._store, self._name, self.length = store, f"{log}/lease", length
+    def __init__(self, store: Store, log: str, owner: str, length: float) -> None:
+        self._store, self._name, self.length = store, lease_name(log, owner), length
         self._seen: bytes | None = None
         self._since: float | None = None
-        self.renewed_by: str | None = None
-        """The claim that we last saw write it. A rival writes it too, until it learns that it lost."""
+        self.renewed = False
 
     async def lapsed(self) -> bool:
         loop = asyncio.get_running_loop()
         asked = loop.time()
         body = await self._store.get(self._name)
         if self._since is None or body != self._seen:
-            if body and self._since is not None:
-                self.renewed_by = decode(body)["claim"]
+            self.renewed = body is not None and self._since is not None
             self._seen, self._since = body, loop.time()
         return asked - self._since >= self.length
 

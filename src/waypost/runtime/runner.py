@@ -130,7 +130,7 @@ class Runner:
     async def _is_alive(self, log: RunLog, claim: Object) -> bool:
         """Watch a claim until its driver shows life, its lease lapses, or it is no longer the run's."""
         store = log.archive.store
-        sighting = Sighting(store, log.name, claim["lease"])
+        sighting = Sighting(store, log.name, claim["claim"], claim["lease"])
         while claim["claim"] not in self.driving and not await sighting.lapsed():
             await sighting.pause()
             # Not `refresh` alone: its patience would hide an outage, in which the driver cannot renew.
@@ -138,6 +138,6 @@ class Runner:
             committed = changed and await log.refresh() and log.last.startswith(claim["claim"])
             if log.state.claim != claim:
                 return False
-            if committed or sighting.renewed_by == claim["claim"]:
+            if committed or sighting.renewed:
                 return True
         return claim["claim"] in self.driving

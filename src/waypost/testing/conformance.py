@@ -66,13 +66,13 @@ class StoreConformance:
         logs = [t.log(ending) for ending in endings] + [t.log("a", kind="sessions")]
         for log in logs:
             await log.add()
-            await t.store.put(f"{log.name}/lease", log.bodies[0])
+            await t.store.put(f"{log.name}/lease-0f", log.bodies[0])
         for gone in logs[0], logs[4]:
             await gone.delete()
         for log in logs:
             await log.check("Each name is a log of its own.")
             wanted = log.bodies[0] if log.bodies else None
-            expect(await t.store.get(f"{log.name}/lease"), wanted, "Each log has blobs of its own.")
+            expect(await t.store.get(f"{log.name}/lease-0f"), wanted, "Each log has blobs of its own.")
 
     @trial
     async def test_one_of_racing_creators_wins(self, t: Trial) -> None:
@@ -120,7 +120,7 @@ class StoreConformance:
     @trial
     async def test_blobs_are_replaced_whole(self, t: Trial) -> None:
         log = await t.log().add()
-        name, bodies = f"{log.name}/lease", [encode(str(digit) * 20_000 * digit) for digit in range(1, 7)]
+        name, bodies = f"{log.name}/lease-0f", [encode(str(digit) * 20_000 * digit) for digit in range(1, 7)]
         expect(await t.store.get(name), None, "A missing blob is None.")
         for body in bodies[1], bodies[0]:
             await t.store.put(name, body)
@@ -169,13 +169,13 @@ class StoreConformance:
             expect(await old.offer(position), False, "A deleted log takes no append.")
         await old.check("A deleted log stays gone.")
         new = await t.log("a").add(due=1)
-        await t.store.put(f"{new.name}/lease", b"1")
+        await t.store.put(f"{new.name}/lease-0f", b"1")
         for position in 1, 2:
             expect(await old.offer(position, status="failed"), False, "The old origin is refused.")
             await new.add()
         await old.delete()
         await new.check("The new log is untouched.")
-        expect(await t.store.get(f"{new.name}/lease"), b"1", "The new log's blobs are untouched.")
+        expect(await t.store.get(f"{new.name}/lease-0f"), b"1", "The new log's blobs are untouched.")
         for query in Query(due_by=1), Query(workflow=t.workflow):
             await t.check_listed(query, [new], "The new log's listing is untouched.")
 
@@ -264,7 +264,7 @@ class StoreConformance:
         known = {log.name: (log.origin, 2) for log in logs}
         expect(await t.store.changed({}), [], "Nothing known, nothing changed.")
         expect(await t.store.changed(known), [], "An untouched log has not changed.")
-        await t.store.put(f"{same.name}/lease", b"1")
+        await t.store.put(f"{same.name}/lease-0f", b"1")
         await grown.add()
         await gone.delete()
         expect(sorted(await t.store.changed(known)), [grown.name, gone.name], "Grown or gone is changed.")
@@ -285,12 +285,12 @@ class StoreConformance:
     async def test_everything_outlives_closing(self, t: Trial) -> None:
         await t.store.open()
         log = await t.log().add(due=1)
-        await t.store.put(f"{log.name}/lease", b"1")
+        await t.store.put(f"{log.name}/lease-0f", b"1")
         await t.store.close()
         await t.store.open()
         await log.add()
         await log.check("Commits outlive closing.")
-        expect(await t.store.get(f"{log.name}/lease"), b"1", "Blobs outlive closing.")
+        expect(await t.store.get(f"{log.name}/lease-0f"), b"1", "Blobs outlive closing.")
         await t.check_listed(Query(due_by=1), [log], "Listings outlive closing.")
 
 
