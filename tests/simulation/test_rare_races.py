@@ -195,3 +195,21 @@ async def test_a_driver_that_has_yet_to_learn_it_lost_does_not_delay_a_takeover(
     run = await worker.get("r")
     assert run.status == "completed" and 2 <= run.output - died <= 2.5
     assert not rival.done() and not working.done()
+
+
+@on_virtual_time
+async def test_a_run_kept_in_memory_holds_its_session_for_many_leases():
+    store, app = MemoryStore(), Registry()
+
+    @app.function
+    async def work(ctx):
+        await asyncio.sleep(20)
+
+    nodes = {"work": {"Function": "work"}}
+    workflow = Workflow.from_dict({"Name": "W", "Agents": nodes, "Settings": {"EnableCheckpointing": False}})
+    holder = Engine(store, registry=app, lease=2)
+    running = asyncio.create_task(holder.run(workflow, id="holder", session="s"))
+    await asyncio.sleep(10)
+    with pytest.raises(Conflict, match="holder"):
+        await engine_on(store).run(ASK, session="s")
+    assert (await running).status == "completed"
