@@ -72,17 +72,17 @@ async def test_a_bad_set_up_is_refused_before_anything_starts(monkeypatch, tmp_p
             await serve(engine, [], port=0, concurrency=0)
 
 
-async def test_cancelling_serve_gives_back_the_port_and_the_signals(monkeypatch, caplog):
+async def test_cancelling_serve_gives_back_the_port_and_leaves_no_task(monkeypatch, caplog):
     monkeypatch.delenv("WAYPOST_TOKENS", raising=False)
     caplog.set_level("INFO", "waypost")
-    before = signal.getsignal(signal.SIGTERM), asyncio.all_tasks()
+    before = asyncio.all_tasks()
     async with Engine() as engine:
         serving = asyncio.create_task(serve(engine, [], port=0))
         while not caplog.messages and not serving.done():
             await asyncio.sleep(0.01)
         serving.cancel()
         await asyncio.wait([serving])
-    assert serving.cancelled() and before == (signal.getsignal(signal.SIGTERM), asyncio.all_tasks())
+    assert serving.cancelled() and before == asyncio.all_tasks()
     socket.create_server(("127.0.0.1", int(caplog.messages[0].rpartition(":")[2]))).close()
 
 
@@ -105,14 +105,16 @@ async def test_sigterm_drains(launch, model, sqlite_url):
     assert (run.status, run.outputs, model.counts()) == ("queued", {"a": {"answer": "kept"}}, {"a": 1})
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(("grace", "signals"), [("0.2", 1), ("100", 2)])
-def test_a_call_cannot_outstay_the_grace_or_a_second_signal(launch, grace, signals):
+def test_a_call_cannot_outstay_the_grace_or_a_second_signal(launch, grace, signals, number):
     server = launch(NOTE, app=NOISY, flags=["--grace", grace]).ready()
     server.post("/v1/runs", {"workflow": "Note", "context": {"sleep": 100}})
     for sign in ["lines", "Draining"][:signals]:
         until(lambda sign=sign: sign in server.log)
-        server.process.send_signal(signal.SIGINT)
+        server.process.send_signal(number)
     assert server.process.wait(30) == 0
+    assert ("Stopping at once" in server.log) == (signals == 2)
 
 
 def test_logs_are_structured_and_hold_no_secret(launch, model, postgres, postgres_url):

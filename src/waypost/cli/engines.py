@@ -22,10 +22,7 @@ def command(body: Callable[[Namespace], Coroutine[Any, Any, int | None]]) -> Cal
     """Both Ctrl-C and SIGTERM cancel the command, so that it frees its runs."""
 
     async def guarded(args: Namespace) -> int:
-        task = asyncio.current_task()
-        assert task
-        with suppress(NotImplementedError):  # Windows sends no SIGTERM.
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        cancel_on(signal.SIGTERM)
         return await body(args) or 0
 
     @wraps(body)
@@ -36,6 +33,14 @@ def command(body: Callable[[Namespace], Coroutine[Any, Any, int | None]]) -> Cal
             return 128 + signal.SIGTERM
 
     return run
+
+
+def cancel_on(number: signal.Signals) -> None:
+    """Each such signal cancels the current task once. With a second handler, one would count as two."""
+    task = asyncio.current_task()
+    assert task
+    with suppress(NotImplementedError):  # On Windows, which sends no SIGTERM, asyncio handles Ctrl-C.
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
 
 
 def for_driving(args: Namespace, app: Registry | None = None) -> Engine:

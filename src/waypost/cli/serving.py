@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import signal
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
@@ -50,6 +51,7 @@ async def serve(args: Namespace) -> None:
         usable = list(_usable(workflows, app))
         if not args.no_worker:
             _warn_of_gaps(engine, usable)
+        engines.cancel_on(signal.SIGINT)  # asyncio would make the second a KeyboardInterrupt.
         with suppress(asyncio.CancelledError):
             await serving.serve(
                 engine,

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import os
-import signal
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from waypost.definition.durations import parse_duration
@@ -31,9 +29,9 @@ async def serve(
     concurrency: int = 32,
     grace: Duration = 20,
 ) -> None:
-    """Serve until SIGTERM, SIGINT or cancellation, and then drain. The caller closes the engine.
+    """Serve until cancelled, and then drain. The caller closes the engine.
 
-    Requests and calls in flight get `grace` to finish; a second signal ends that. Needs the main thread.
+    Requests and calls in flight get `grace` to finish; cancelling again ends that.
     """
     with needs_extra("server", "waypost serve"):
         from waypost.server.app import build
@@ -58,7 +56,6 @@ async def _until_stopped(
 ) -> None:
     """If the worker or the listener fails, the other is drained, and the error is raised."""
     tasks = [asyncio.create_task(listener.serve([listener.socket])), *([working] if working else [])]
-    signalled = asyncio.get_running_loop().create_future()
 
     def stop(at_once: bool) -> None:
         logger.info("Stopping at once." if at_once else "Draining.")
@@ -67,27 +64,16 @@ async def _until_stopped(
         if working:
             working.cancel()
 
-    with _on_signals(lambda: stop(at_once=True) if signalled.done() else signalled.set_result(None)):
-        logger.info("Serving on %s", listener.url)
-        try:
-            await asyncio.wait([signalled, *tasks], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            stop(at_once=False)
-            await asyncio.wait(tasks)
-    for task in tasks:
-        if not task.cancelled():
-            task.result()
-
-
-@contextmanager
-def _on_signals(act: Callable[[], None]) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-    before = {
-        number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(act))
-        for number in (signal.SIGTERM, signal.SIGINT)
-    }
+    logger.info("Serving on %s", listener.url)
     try:
-        yield
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        stop(at_once=False)
+        try:
+            await asyncio.wait(tasks)
+        except asyncio.CancelledError:
+            stop(at_once=True)
+            await asyncio.wait(tasks)
+        for task in tasks:
+            if not task.cancelled():
+                task.result()
