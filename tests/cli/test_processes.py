@@ -107,6 +107,18 @@ def test_a_call_that_outlasts_the_grace_is_abandoned(cli, waypost, effects):
     assert (run["status"], run["outputs"]) == ("queued", {})
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_second_signal_stops_a_worker_at_once(cli, waypost, effects, number):
+    cli.start(chain(a="held"), "--detach", code=3)
+    worker = waypost.spawn("worker", "--grace", "1h", "--lease", "1h")
+    until(effects)
+    worker.send_signal(number)
+    until(lambda: "Draining" in worker.log)
+    worker.send_signal(number)
+    worker.finish(0)
+    assert cli("show", "r", "--json").json["status"] == "running"
+
+
 def client_of(server):
     def url():
         assert server.poll() is None, server.log

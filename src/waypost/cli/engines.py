@@ -36,7 +36,10 @@ def command(body: Callable[[Namespace], Coroutine[Any, Any, int | None]]) -> Cal
 
 
 def cancel_on(number: signal.Signals) -> None:
-    """Each such signal cancels the current task once. With a second handler, one would count as two."""
+    """Each such signal cancels the current task once. With a second handler, one would count as two.
+
+    Without this, asyncio makes a second SIGINT a KeyboardInterrupt.
+    """
     task = asyncio.current_task()
     assert task
     with suppress(NotImplementedError):  # On Windows, which sends no SIGTERM, asyncio handles Ctrl-C.

@@ -29,6 +29,7 @@ async def worker(args: Namespace) -> None:
     async with engines.for_driving(args) as engine:
         logs.configure()
         await engine.runs(limit=1)  # A store that cannot be used is an error now, before "ready".
+        engines.cancel_on(signal.SIGINT)
         logger.info("The worker is ready, and drives up to %d runs at once.", args.concurrency)
         working = asyncio.create_task(engine.work(concurrency=args.concurrency, grace=grace))
         with suppress(asyncio.CancelledError):
@@ -51,7 +52,7 @@ async def serve(args: Namespace) -> None:
         usable = list(_usable(workflows, app))
         if not args.no_worker:
             _warn_of_gaps(engine, usable)
-        engines.cancel_on(signal.SIGINT)  # asyncio would make the second a KeyboardInterrupt.
+        engines.cancel_on(signal.SIGINT)
         with suppress(asyncio.CancelledError):
             await serving.serve(
                 engine,
