@@ -72,17 +72,17 @@ async def test_a_bad_set_up_is_refused_before_anything_starts(monkeypatch, tmp_p
             await serve(engine, [], port=0, concurrency=0)
 
 
-async def test_cancelling_serve_gives_back_the_port_and_leaves_no_task(monkeypatch, caplog):
+async def test_cancelling_serve_gives_back_the_port_and_leaves_no_task_or_handler(monkeypatch, caplog):
     monkeypatch.delenv("WAYPOST_TOKENS", raising=False)
     caplog.set_level("INFO", "waypost")
-    before = asyncio.all_tasks()
+    before = signal.getsignal(signal.SIGTERM), asyncio.all_tasks()
     async with Engine() as engine:
         serving = asyncio.create_task(serve(engine, [], port=0))
         while not caplog.messages and not serving.done():
             await asyncio.sleep(0.01)
         serving.cancel()
         await asyncio.wait([serving])
-    assert serving.cancelled() and before == asyncio.all_tasks()
+    assert serving.cancelled() and before == (signal.getsignal(signal.SIGTERM), asyncio.all_tasks())
     socket.create_server(("127.0.0.1", int(caplog.messages[0].rpartition(":")[2]))).close()
 
 
