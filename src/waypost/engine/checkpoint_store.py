@@ -171,7 +171,7 @@ def _log(run_id: str) -> str:
 
 
 def _value_name(run_id: str, id: str) -> str:
-    """A blob's part is a lower-case word, which an id need not be."""
+    """An id may hold characters that a blob's part may not."""
     digest = hashlib.sha256(check_id(id, "checkpoint").encode()).hexdigest()[:32]
     return f"{_log(run_id)}/{digest.translate(_AS_LETTERS)}"
 
